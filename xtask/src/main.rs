@@ -1,1 +1,82 @@
-fn main() {}
+//! The project's tasks. Each one installs what it needs, and says so.
+
+mod build;
+mod crds;
+mod images;
+mod local_cluster;
+mod paths;
+mod process;
+mod stages;
+mod tools;
+mod up;
+
+use std::{ffi::OsString, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{local_cluster::Provider, process::Run, stages::Stage};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Builds, runs and tests the operator and the broker")]
+struct Cli {
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Start a local Kubernetes cluster with the operator, three brokers and a topic
+    Up {
+        /// What runs Kubernetes [default: kind if a Docker engine answers, else kube-lab]
+        #[arg(long)]
+        provider: Option<Provider>,
+    },
+    /// Remove the local cluster and all its data
+    Down,
+    /// Run the checks and tests
+    Test {
+        /// Run only these stages
+        stages: Vec<Stage>,
+        /// Arguments for pytest, in the kubernetes stage
+        #[arg(last = true)]
+        pytest_args: Vec<OsString>,
+    },
+    /// Build the container images into target/images
+    Images,
+    /// Write crds/ from the operator's resource types
+    Generate,
+    /// Measure nsqd beside NATS JetStream
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Arguments for nsq-bench
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().task {
+        Task::Up { provider } => up::run(provider),
+        Task::Down => local_cluster::remove_all(),
+        Task::Test { stages, pytest_args } => stages::run(&stages, &pytest_args),
+        Task::Images => images::build().map(drop),
+        Task::Generate => crds::generate(),
+        Task::Bench { args } => bench(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn bench(args: &[OsString]) -> Result<()> {
+    let (etcd, nats_server) = (tools::etcd()?, tools::nats_server()?);
+    let [nsqd, bench] = build::static_release(["nsqd", "nsq-bench"])?;
+    let mut command = std::process::Command::new(bench);
+    command.arg("--nsqd").arg(nsqd).arg("--etcd").arg(etcd).arg("--nats-server").arg(nats_server);
+    command.args(args).run()
+}

@@ -1,0 +1,150 @@
+//! Finds the programs that the tasks need, and installs those that are missing.
+//!
+//! Build tools come from the system's packages. The rest goes into `target/tools`, at pinned versions.
+
+use std::{
+    env, fs,
+    path::{self, Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    paths,
+    process::{Run, announce, as_root, command, find},
+};
+
+/// kube-lab's pins, so that every task uses the same etcd, Helm and kubectl.
+const LAB_PACKAGES: &str = include_str!("../../e2e/kube-lab/conda-packages.txt");
+const KIND_PACKAGE: &str = "kubernetes-kind=0.31.0";
+
+pub fn protoc() -> Result<()> {
+    if env::var_os("PROTOC").is_none() {
+        system("protoc", "protobuf-compiler")?;
+    }
+    Ok(())
+}
+
+pub fn buildah() -> Result<PathBuf> {
+    system("buildah", "buildah")
+}
+
+pub fn shellcheck() -> Result<PathBuf> {
+    system("shellcheck", "shellcheck")
+}
+
+pub fn etcd() -> Result<PathBuf> {
+    let Some(chosen) = env::var_os("ETCD") else { return conda("etcd", lab_pin("etcd")) };
+    let chosen = path::absolute(chosen).context("ETCD must be the path of an etcd binary")?;
+    ensure!(chosen.is_file(), "ETCD names {}, which is not a file", chosen.display());
+    Ok(chosen)
+}
+
+pub fn helm() -> Result<PathBuf> {
+    conda("helm", lab_pin("kubernetes-helm"))
+}
+
+pub fn kubectl() -> Result<PathBuf> {
+    conda("kubectl", lab_pin("kubernetes-client"))
+}
+
+pub fn kind() -> Result<PathBuf> {
+    conda("kind", KIND_PACKAGE)
+}
+
+/// Unpacks Debian's package instead of installing it, which would start a server on all addresses.
+pub fn nats_server() -> Result<PathBuf> {
+    if let Some(found) = find("nats-server") {
+        return Ok(found);
+    }
+    let folder = install_once("nats-server", "Debian's nats-server", |folder| {
+        refresh_apt("nats-server")?;
+        paths::make_empty(folder)?;
+        command("apt-get").args(["download", "-qq", "nats-server"]).current_dir(folder).run()?;
+        let package = fs::read_dir(folder)?.next().context("apt-get downloaded nothing")??;
+        command("dpkg-deb").arg("--extract").arg(package.path()).arg(folder).run()
+    })?;
+    Ok(folder.join("usr/sbin/nats-server"))
+}
+
+/// An interpreter that has pynsq, pytest, ruff and mypy.
+pub fn python() -> Result<PathBuf> {
+    let file = paths::root().join(paths::KUBERNETES_TEST).join("requirements.txt");
+    let packages = fs::read_to_string(&file)?.trim().replace('\n', " ");
+    let folder = install_once("python", &format!("{packages} from PyPI"), |folder| {
+        if !command("python3").args(["-c", "import ensurepip"]).succeeds() {
+            apt_install("Python's venv module", "python3-venv")?;
+        }
+        command("python3").args(["-m", "venv"]).arg(folder).run()?;
+        command(folder.join("bin/pip")).args(["install", "--quiet", "-r"]).arg(&file).run()
+    })?;
+    Ok(folder.join("bin/python"))
+}
+
+fn lab_pin(package: &str) -> &'static str {
+    let pin = LAB_PACKAGES.lines().find(|line| line.split('=').next() == Some(package));
+    pin.expect("kube-lab pins the package")
+}
+
+fn conda(program: &str, pin: &str) -> Result<PathBuf> {
+    let folder = install_once(program, &format!("{pin} from conda-forge"), |folder| {
+        let micromamba = find("micromamba").context(
+            "micromamba is not on the PATH. It is a single program: get it from your package \
+             manager (`brew install micromamba`, `conda install -c conda-forge micromamba`) or as \
+             \"Micromamba Installation\" in the Mamba manual says, then run this again",
+        )?;
+        let mut create = Command::new(micromamba);
+        create.args(["create", "--quiet", "--yes", "--override-channels", "-c", "conda-forge"]);
+        create.arg("--prefix").arg(folder).arg(pin).run()
+    })?;
+    Ok(folder.join("bin").join(program))
+}
+
+/// Has `install` create `target/tools/NAME`, unless that folder already holds `contents`.
+fn install_once(
+    name: &str,
+    contents: &str,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let folder = paths::output("tools").join(name);
+    let stamp = folder.join("installed");
+    // Environments hold their own path, so one that has moved is made again.
+    let description = format!("{contents} into {}", folder.display());
+    if fs::read_to_string(&stamp).ok().as_ref() != Some(&description) {
+        announce(format_args!("Installing {description}"));
+        paths::make_empty(&folder)?;
+        fs::remove_dir(&folder)?;
+        install(&folder).with_context(|| format!("installing {contents}"))?;
+        fs::write(stamp, description)?;
+    }
+    Ok(folder)
+}
+
+fn system(program: &str, package: &str) -> Result<PathBuf> {
+    if find(program).is_none() {
+        apt_install(program, package)?;
+    }
+    find(program).with_context(|| format!("{package} is installed, but {program} is not found"))
+}
+
+fn apt_install(need: &str, package: &str) -> Result<()> {
+    announce(format_args!("Installing the system package {package}, for {need}"));
+    refresh_apt(need)?;
+    as_root(&[("DEBIAN_FRONTEND", "noninteractive".as_ref())], "apt-get")
+        .args(["install", "-qq", "--yes", "--no-install-recommends", package])
+        .read()
+        .map(drop)
+}
+
+fn refresh_apt(need: &str) -> Result<()> {
+    ensure!(
+        find("apt-get").is_some(),
+        "{need} is missing, and there is no apt-get: install it with your package manager"
+    );
+    // One unreachable third-party source should not stop the install.
+    if let Err(error) = as_root(&[], "apt-get").args(["update", "-qq"]).run() {
+        eprintln!("warning: {error:#}");
+    }
+    Ok(())
+}
