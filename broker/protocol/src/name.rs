@@ -4,6 +4,8 @@ use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::excerpt;
+
 const MAX_NAME_BYTES: usize = 64;
 const EPHEMERAL_SUFFIX: &str = "#ephemeral";
 
@@ -16,14 +18,13 @@ pub struct InvalidName {
     name: String,
 }
 
-fn validate(kind: &'static str, name: &[u8]) -> Result<Arc<str>, InvalidName> {
+fn validate<'a>(kind: &'static str, name: &'a [u8]) -> Result<&'a [u8], InvalidName> {
     let stem = name.strip_suffix(EPHEMERAL_SUFFIX.as_bytes()).unwrap_or(name);
-    let legal = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
-    let text = String::from_utf8_lossy(&name[..name.len().min(2 * MAX_NAME_BYTES)]);
+    let legal = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
     if name.len() <= MAX_NAME_BYTES && !stem.is_empty() && stem.iter().all(legal) {
-        Ok(text.into())
+        Ok(name)
     } else {
-        Err(InvalidName { kind, name: text.into_owned() })
+        Err(InvalidName { kind, name: excerpt(name) })
     }
 }
 
@@ -36,7 +37,7 @@ macro_rules! name {
 
         impl $name {
             pub fn from_bytes(name: &[u8]) -> Result<Self, InvalidName> {
-                validate($kind, name).map(Self)
+                validate($kind, name).map(|name| Self(String::from_utf8_lossy(name).into()))
             }
 
             pub fn as_str(&self) -> &str {
@@ -92,7 +93,8 @@ mod tests {
             assert_eq!(name.parse::<TopicName>().unwrap().as_str(), name);
         }
         let too_long = format!("{}#ephemeral", "a".repeat(55));
-        for name in ["", "a/b", "a b", "é", "#ephemeral", "a#b", "a#ephemeral#ephemeral", &too_long] {
+        for name in ["", "a/b", "a b", "é", "#ephemeral", "a#b", "a#ephemeral#ephemeral", &too_long]
+        {
             assert!(name.parse::<ChannelName>().is_err(), "{name:?}");
         }
     }

@@ -1,0 +1,159 @@
+//! One file of the log: a 16-byte preamble, then batches.
+//!
+//! A file is named after the offset of its first batch. It ends in `.open` until it is complete
+//! and synced, then in `.log`; so after a crash only the `.open` files need checking.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Seek, SeekFrom},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    LogError, Offset, Run, Timestamp,
+    batch::{Check, check},
+    error::At,
+};
+
+const MAGIC: &[u8; 8] = b"NSQDLOG\n";
+const FORMAT_VERSION: u32 = 1;
+const PREAMBLE_BYTES: u64 = 16;
+
+/// The magic, the format version, and a checksum that tells a newer version from a flipped bit.
+pub(crate) fn preamble(version: Option<u32>) -> Vec<u8> {
+    let mut bytes = [&MAGIC[..], &version.unwrap_or(FORMAT_VERSION).to_le_bytes()].concat();
+    bytes.extend(crc_fast::crc32_iscsi(&bytes).to_le_bytes());
+    bytes
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub start: Offset,
+    pub end: Offset,
+    /// The timestamp of its first batch. All earlier segments are at least this old.
+    pub begun: Timestamp,
+    pub(crate) sealed: bool,
+}
+
+impl Segment {
+    pub fn new(start: Offset, begun: Timestamp) -> Self {
+        Self { start, end: start, begun, sealed: false }
+    }
+
+    pub(crate) fn path(&self, directory: &Path) -> PathBuf {
+        directory.join(format!("{:020}.{}", self.start.0, if self.sealed { "log" } else { "open" }))
+    }
+
+    pub(crate) fn file_position(&self, offset: Offset) -> u64 {
+        PREAMBLE_BYTES + (offset - self.start)
+    }
+
+    /// The segment in the file at `path`, if it is named like one. Its batches are not checked.
+    pub(crate) fn find(path: &Path) -> Result<Option<Self>, LogError> {
+        let name = path.file_name().and_then(|name| name.to_str()?.split_once('.'));
+        let Some((start, extension @ ("log" | "open"))) = name else { return Ok(None) };
+        let Ok(start) = start.parse().map(Offset) else { return Ok(None) };
+        let file = File::open(path).at(path)?;
+        let size = file.metadata().at(path)?.len();
+        let mut head = Vec::new();
+        file.take(PREAMBLE_BYTES + crate::HEADER_BYTES as u64).read_to_end(&mut head).at(path)?;
+        let (found, first_batch) = head.split_at(head.len().min(PREAMBLE_BYTES as usize));
+        if let Some(version) =
+            found.get(8..).and_then(<[u8]>::first_chunk).map(|v| u32::from_le_bytes(*v))
+            && version > FORMAT_VERSION
+            && found == preamble(Some(version))
+        {
+            return Err(LogError::NewerFormat { path: path.to_owned(), version });
+        }
+        Ok(Some(Self {
+            start,
+            end: start + size.saturating_sub(PREAMBLE_BYTES),
+            begun: crate::batch::timestamp(first_batch).unwrap_or_default(),
+            sealed: extension == "log",
+        }))
+    }
+
+    pub(crate) fn open_for_writing(&self, directory: &Path) -> Result<File, LogError> {
+        let path = self.path(directory);
+        File::options().write(true).open(&path).at(&path)
+    }
+
+    pub(crate) fn create(&self, directory: &Path) -> Result<File, LogError> {
+        let path = self.path(directory);
+        let file = File::create_new(&path).at(&path)?;
+        file.write_all_at(&preamble(None), 0).at(&path)?;
+        Ok(file)
+    }
+
+    pub(crate) fn set_sealed(&mut self, sealed: bool, directory: &Path) -> Result<(), LogError> {
+        let old = self.path(directory);
+        let renamed = Self { sealed, ..*self };
+        if sealed != self.sealed {
+            fs::rename(&old, renamed.path(directory)).at(&old)?;
+        }
+        *self = renamed;
+        Ok(())
+    }
+
+    /// Durably makes the file end at `end`, and leaves it unsealed.
+    pub(crate) fn resize(&mut self, end: Offset, directory: &Path) -> Result<(), LogError> {
+        self.set_sealed(false, directory)?;
+        sync_directory(directory)?;
+        let (file, path) = (self.open_for_writing(directory)?, self.path(directory));
+        file.set_len(self.file_position(end)).at(&path)?;
+        self.end = end;
+        file.sync_data().syncing(&path)
+    }
+
+    pub(crate) fn reader(&self, offset: Offset, directory: &Path) -> Result<Reader, LogError> {
+        let path = self.path(directory);
+        match File::open(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Err(LogError::Damaged { path, offset })
+            }
+            file => Ok(Reader { file: file.at(&path)?, path, segment: *self, offset }),
+        }
+    }
+}
+
+pub fn sync_directory(directory: &Path) -> Result<(), LogError> {
+    File::open(directory).at(directory)?.sync_all().syncing(directory)
+}
+
+/// Reads on from one offset within a segment. It blocks, but needs no access to the log.
+#[derive(Debug)]
+pub struct Reader {
+    file: File,
+    path: PathBuf,
+    segment: Segment,
+    offset: Offset,
+}
+
+impl Reader {
+    /// The next batches, about `max_bytes` of them and at least one; `None` at the segment's end.
+    pub fn read(&mut self, max_bytes: usize) -> Result<Option<Run>, LogError> {
+        let available = (self.segment.end - self.offset) as usize;
+        if available == 0 {
+            return Ok(None);
+        }
+        let mut bytes = Vec::new();
+        self.file.seek(SeekFrom::Start(self.segment.file_position(self.offset))).at(&self.path)?;
+        self.fill(&mut bytes, max_bytes.max(crate::HEADER_BYTES).min(available))?;
+        if let Check::Needs(size) = check(&bytes, self.offset) {
+            self.fill(&mut bytes, size.min(available))?;
+        }
+        let run = Run::checked(self.offset, bytes.into());
+        if run.is_empty() {
+            return Err(LogError::Damaged { path: self.path.clone(), offset: self.offset });
+        }
+        self.offset = run.end();
+        Ok(Some(run))
+    }
+
+    fn fill(&mut self, bytes: &mut Vec<u8>, size: usize) -> Result<(), LogError> {
+        let missing = size - bytes.len();
+        bytes.reserve_exact(missing);
+        (&self.file).take(missing as u64).read_to_end(bytes).at(&self.path).map(drop)
+    }
+}

@@ -1,0 +1,65 @@
+use std::fmt;
+
+/// The codes that start an error frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorCode {
+    BadProtocol,
+    Invalid,
+    BadBody,
+    BadMessage,
+    BadTopic,
+    BadChannel,
+    BadPartition,
+    TopicNotExist,
+    IdentifyFailed,
+    AuthDisabled,
+    PubFailed,
+    MpubFailed,
+    DpubFailed,
+    SubFailed,
+    FinFailed,
+    ReqFailed,
+    TouchFailed,
+}
+
+impl ErrorCode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::BadProtocol => "E_BAD_PROTOCOL",
+            Self::Invalid => "E_INVALID",
+            Self::BadBody => "E_BAD_BODY",
+            Self::BadMessage => "E_BAD_MESSAGE",
+            Self::BadTopic => "E_BAD_TOPIC",
+            Self::BadChannel => "E_BAD_CHANNEL",
+            Self::BadPartition => "E_BAD_PARTITION",
+            Self::TopicNotExist => "E_TOPIC_NOT_EXIST",
+            Self::IdentifyFailed => "E_IDENTIFY_FAILED",
+            Self::AuthDisabled => "E_AUTH_DISABLED",
+            Self::PubFailed => "E_PUB_FAILED",
+            Self::MpubFailed => "E_MPUB_FAILED",
+            Self::DpubFailed => "E_DPUB_FAILED",
+            Self::SubFailed => "E_SUB_FAILED",
+            Self::FinFailed => "E_FIN_FAILED",
+            Self::ReqFailed => "E_REQ_FAILED",
+            Self::TouchFailed => "E_TOUCH_FAILED",
+        }
+    }
+
+    #[cold]
+    pub fn because(self, text: impl fmt::Display) -> ProtocolError {
+        ProtocolError { code: self, text: text.to_string() }
+    }
+}
+
+/// The payload of an error frame.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{}{text}", code.as_str(), if text.is_empty() { "" } else { " " })]
+pub struct ProtocolError {
+    pub code: ErrorCode,
+    pub text: String,
+}
+
+/// As much of a client's bytes as is worth quoting back.
+pub(crate) fn excerpt(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(128)]).into_owned()
+}
