@@ -20,18 +20,23 @@ const LAB_PACKAGES: &str = include_str!("../../e2e/kube-lab/conda-packages.txt")
 const KIND_PACKAGE: &str = "kubernetes-kind=0.31.0";
 
 pub fn protoc() -> Result<()> {
-    if env::var_os("PROTOC").is_none() {
-        system("protoc", "protobuf-compiler")?;
+    // Debian packages protoc's well-known types apart from it, and etcd-client imports them.
+    let works = |protoc: PathBuf| {
+        let probe = ["--descriptor_set_out=/dev/null", "google/protobuf/descriptor.proto"];
+        command(protoc).args(probe).succeeds()
+    };
+    if env::var_os("PROTOC").is_none() && !find("protoc").is_some_and(works) {
+        apt_install("protoc", &["protobuf-compiler", "libprotobuf-dev"])?;
     }
     Ok(())
 }
 
 pub fn buildah() -> Result<PathBuf> {
-    system("buildah", "buildah")
+    system("buildah")
 }
 
 pub fn shellcheck() -> Result<PathBuf> {
-    system("shellcheck", "shellcheck")
+    system("shellcheck")
 }
 
 pub fn etcd() -> Result<PathBuf> {
@@ -74,7 +79,7 @@ pub fn python() -> Result<PathBuf> {
     let packages = fs::read_to_string(&file)?.trim().replace('\n', " ");
     let folder = install_once("python", &format!("{packages} from PyPI"), |folder| {
         if !command("python3").args(["-c", "import ensurepip"]).succeeds() {
-            apt_install("Python's venv module", "python3-venv")?;
+            apt_install("Python's venv module", &["python3-venv"])?;
         }
         command("python3").args(["-m", "venv"]).arg(folder).run()?;
         command(folder.join("bin/pip")).args(["install", "--quiet", "-r"]).arg(&file).run()
@@ -121,18 +126,20 @@ fn install_once(
     Ok(folder)
 }
 
-fn system(program: &str, package: &str) -> Result<PathBuf> {
+/// A program from the system package of the same name.
+fn system(program: &str) -> Result<PathBuf> {
     if find(program).is_none() {
-        apt_install(program, package)?;
+        apt_install(program, &[program])?;
     }
-    find(program).with_context(|| format!("{package} is installed, but {program} is not found"))
+    find(program).with_context(|| format!("{program} is installed, but not on the PATH"))
 }
 
-fn apt_install(need: &str, package: &str) -> Result<()> {
-    announce(format_args!("Installing the system package {package}, for {need}"));
+fn apt_install(need: &str, packages: &[&str]) -> Result<()> {
+    announce(format_args!("Installing with apt-get: {}", packages.join(" ")));
     refresh_apt(need)?;
     as_root(&[("DEBIAN_FRONTEND", "noninteractive".as_ref())], "apt-get")
-        .args(["install", "-qq", "--yes", "--no-install-recommends", package])
+        .args(["install", "-qq", "--yes", "--no-install-recommends"])
+        .args(packages)
         .read()
         .map(drop)
 }
