@@ -1,7 +1,17 @@
 //! Cluster metadata: its records, the store that holds them, the planner and the balancer.
 
+mod balancer;
 mod model;
+mod planner;
+mod progress;
+mod queries;
+mod store;
+mod validation;
 
+pub use balancer::{BalancerConfig, run_balancer};
 pub use model::*;
 pub use nsq_log::Epoch;
 pub use nsq_protocol::{ChannelName, InvalidName, TopicName};
+pub use progress::{Progress, progress};
+pub use store::{EtcdConfig, Presence, Store, StoreError, TlsIdentity};
+pub use validation::InvalidConfig;

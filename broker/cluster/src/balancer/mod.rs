@@ -1,0 +1,109 @@
+//! The balancer: runs the planner whenever the view changes, and writes its moves.
+//!
+//! Any number may run. One holds the election key, and every write is guarded by that key. The
+//! others keep their timers running, so that a takeover loses no time.
+
+mod attendance;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::time::sleep;
+
+use self::attendance::Attendance;
+use crate::{
+    Revision, Store, StoreError, View,
+    planner::{self, Conditions, Move, Pace},
+    store::{Status, Term},
+};
+
+/// How often timers are looked at when nothing changes.
+const TICK: Duration = Duration::from_millis(250);
+/// Lets a burst of changes gather into one round.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BalancerConfig {
+    /// Stored in the election key, to show who is balancing.
+    pub name: String,
+    /// How long a broker may be absent before its replicas are rebuilt elsewhere.
+    pub replace_after: Duration,
+}
+
+/// Campaigns and balances until it is dropped.
+pub async fn run_balancer(store: Store, config: BalancerConfig) {
+    let (mut views, statuses) = (store.watch(), store.status());
+    let mut balancer = Balancer {
+        attendance: Attendance::new(config.replace_after, Instant::now()),
+        store,
+        name: config.name,
+        term: None,
+        idle_on: None,
+    };
+    loop {
+        let view = views.borrow_and_update().clone();
+        let status = statuses.borrow().clone();
+        if let Err(error) = balancer.round(view, status).await {
+            tracing::warn!(%error, "the balancer will try again");
+            sleep(TICK).await;
+        }
+        sleep(SHORTEST_PAUSE).await;
+        tokio::time::timeout(TICK, views.changed()).await.ok();
+    }
+}
+
+struct Balancer {
+    store: Store,
+    name: String,
+    attendance: Attendance,
+    term: Option<Term>,
+    /// The last input for which the planner had no move.
+    idle_on: Option<(Arc<View>, Option<Conditions>)>,
+}
+
+impl Balancer {
+    async fn round(&mut self, view: Arc<View>, status: Status) -> Result<(), StoreError> {
+        let conditions = self.attendance.observe(&view, status.session, Instant::now());
+        if status.session.is_none() {
+            return Ok(());
+        }
+        if self.term.take_if(|term| status.term != Some(term.revision)).is_some() {
+            tracing::info!(name = self.name, "no longer the balancer");
+        }
+        let Some(term) = &self.term else {
+            if status.term.is_none() {
+                self.term = self.store.campaign(&self.name).await?;
+                self.term.iter().for_each(|_| tracing::info!(name = self.name, "now the balancer"));
+            }
+            return Ok(());
+        };
+        if matches!(&self.idle_on, Some((v, c)) if Arc::ptr_eq(v, &view) && *c == conditions) {
+            return Ok(());
+        }
+        let moves = next_moves(view.clone(), conditions.clone(), status).await;
+        if moves.is_empty() {
+            self.idle_on = Some((view, conditions));
+        } else if self.store.write_moves(Some(term), &moves).await? {
+            tracing::info!(partitions = moves.len(), "wrote new assignments");
+            tracing::debug!(?moves);
+        }
+        Ok(())
+    }
+}
+
+/// Without trustworthy conditions, only gives assignments to partitions that have none.
+async fn next_moves(view: Arc<View>, conditions: Option<Conditions>, status: Status) -> Vec<Move> {
+    let trusted = conditions.is_some();
+    let conditions =
+        Conditions { untouchable: status.unreadable, ..conditions.unwrap_or_default() };
+    let planning = move || planner::plan(&view, &conditions, Pace::FewAtATime);
+    let mut moves = match tokio::task::spawn_blocking(planning).await {
+        Ok(moves) => moves,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_shutting_down) => Vec::new(),
+    };
+    moves.retain(|step| trusted || step.expected == Revision::default());
+    moves
+}
