@@ -1,0 +1,63 @@
+//! The load generator. It shares the machine with the servers, so per message it does no more
+//! than write or check a serial number: requests are encoded once, and replies are parsed in bulk.
+
+mod consume;
+mod paced;
+mod publish;
+
+use anyhow::{Result, bail, ensure};
+pub use consume::consume;
+pub use paced::publish_paced;
+pub use publish::{Publishers, Shape};
+
+use crate::wire::{Frame, Wire};
+
+const SERIAL_BYTES: usize = size_of::<u64>();
+
+/// What all messages of a run hold: a serial number, then the same incompressible bytes.
+pub struct Body(Vec<u8>);
+
+impl Body {
+    pub fn random(length: usize) -> Self {
+        let mut bytes = vec![0; length];
+        rand::fill(&mut bytes[SERIAL_BYTES..]);
+        Self(bytes)
+    }
+
+    /// Writes a serial number into the body with which `bytes` start.
+    fn stamp(bytes: &mut [u8], serial: u64) {
+        bytes[..SERIAL_BYTES].copy_from_slice(&serial.to_le_bytes());
+    }
+
+    fn serial_of(&self, received: &[u8]) -> Result<u64> {
+        match received.split_first_chunk() {
+            Some((serial, rest)) if *rest == self.0[SERIAL_BYTES..] => {
+                Ok(u64::from_le_bytes(*serial))
+            }
+            _ => bail!("a message arrived damaged"),
+        }
+    }
+}
+
+/// What a publisher has heard from the server.
+#[derive(Default)]
+struct Replies {
+    awaited: usize,
+    pong_due: bool,
+}
+
+impl Replies {
+    fn note(&mut self, wire: &dyn Wire, frame: Frame) -> Result<()> {
+        match frame {
+            Frame::Reply(reply) => {
+                ensure!(wire.is_acknowledgement(reply), "publish failed: {}", reply.escape_ascii());
+                ensure!(self.awaited > 0, "the server acknowledged more than was published");
+                self.awaited -= 1;
+            }
+            Frame::Ping => self.pong_due = true,
+            Frame::Message { .. } => bail!("a publisher was sent a message"),
+            Frame::Ignored => {}
+        }
+        Ok(())
+    }
+}

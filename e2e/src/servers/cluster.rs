@@ -1,0 +1,149 @@
+use std::{
+    ops::{Index, IndexMut},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use nsq_cluster::{EtcdConfig, Marks, PartitionState, Store, TopicView, View};
+use tokio::runtime::{self, Runtime};
+
+use crate::{Broker, Etcd, NewTopic, Sandbox, eventually};
+
+/// An etcd and its brokers, which are known by their positions: `cluster[0]`.
+pub struct Cluster {
+    brokers: Vec<Broker>,
+    flags: Vec<String>,
+    store: Store,
+    runtime: Runtime,
+    pub etcd: Etcd,
+    sandbox: Arc<Sandbox>,
+}
+
+impl Cluster {
+    pub fn start(size: usize) -> Result<Self> {
+        Self::start_in(&Sandbox::for_test()?, size, &[])
+    }
+
+    /// Returns once every broker, given these extra flags, serves clients and has registered.
+    pub fn start_in(sandbox: &Arc<Sandbox>, size: usize, flags: &[&str]) -> Result<Self> {
+        let mut etcd = Etcd::new(sandbox)?;
+        etcd.start()?;
+        let runtime =
+            runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let config =
+            EtcdConfig { endpoints: vec![etcd.url()], cluster_id: "default".into(), tls: None };
+        let store = runtime.block_on(Store::connect(config))?;
+        let mut flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
+        flags.push(format!("--cluster-size={size}"));
+        let mut cluster =
+            Self { brokers: Vec::new(), flags, store, runtime, etcd, sandbox: sandbox.clone() };
+        for _ in 0..size {
+            cluster.add_broker()?;
+        }
+        Ok(cluster)
+    }
+
+    pub fn add_broker(&mut self) -> Result<usize> {
+        let index = self.brokers.len();
+        let flags: Vec<_> = self.flags.iter().map(String::as_str).collect();
+        let mut broker = Broker::new(&self.sandbox, &format!("nsqd-{index}"), &flags)?;
+        broker.use_etcd(&self.etcd.url());
+        broker.start()?;
+        eventually("the new broker has registered", || {
+            ensure!(self.view().brokers.get(&broker.id()).is_some_and(|seen| seen.live));
+            Ok(())
+        })?;
+        self.brokers.push(broker);
+        Ok(index)
+    }
+
+    pub fn brokers(&self) -> &[Broker] {
+        &self.brokers
+    }
+
+    /// The metadata, which may trail etcd by a moment.
+    pub fn view(&self) -> Arc<View> {
+        self.store.view()
+    }
+
+    /// Writes to etcd as the operator would.
+    pub fn with_store<T>(&self, action: impl AsyncFnOnce(&Store) -> T) -> T {
+        self.runtime.block_on(action(&self.store))
+    }
+
+    pub fn set_marks(&self, broker: usize, marks: Marks) -> Result<()> {
+        Ok(self.with_store(async |store| store.set_marks(&self[broker].id(), marks).await)?)
+    }
+
+    pub fn topic(&self, topic: NewTopic) -> Result<Arc<TopicView>> {
+        let view = self.view();
+        let found = view.topics.iter().find(|(name, _)| name.as_str() == topic.name);
+        Ok(found.with_context(|| format!("no topic {}", topic.name))?.1.clone())
+    }
+
+    /// Creates the topic and waits until it has settled.
+    pub fn create_topic(&self, topic: NewTopic) -> Result<()> {
+        self[0].create_topic(topic)?;
+        self.await_settled(topic)
+    }
+
+    /// Waits until each partition has all its copies in sync, and is led, where it is assigned.
+    pub fn await_settled(&self, topic: NewTopic) -> Result<()> {
+        eventually("every partition is in sync where it is assigned", || {
+            for partition in &self.topic(topic)?.partitions {
+                let assignment = &partition.assignment.as_ref().context("no assignment")?.value;
+                let state = &partition.state.as_ref().context("no state")?.value;
+                let settled = state.in_sync.len() == topic.replicas as usize
+                    && state.covers(assignment)
+                    && state.leader.broker == assignment.leader;
+                ensure!(settled, "{state:?} is not yet {assignment:?}");
+            }
+            Ok(())
+        })
+    }
+
+    pub fn state(&self, topic: NewTopic, partition: usize) -> Result<PartitionState> {
+        let state = self.topic(topic)?.partitions[partition].state.clone();
+        Ok(state.with_context(|| format!("partition {partition} has no state"))?.value)
+    }
+
+    /// Waits until a partition's state is as `wanted`.
+    pub fn await_state(
+        &self,
+        what: &str,
+        (topic, partition): (NewTopic, usize),
+        wanted: impl Fn(&PartitionState) -> bool,
+    ) -> Result<()> {
+        eventually(what, || {
+            let state = self.state(topic, partition)?;
+            ensure!(wanted(&state), "{state:?}");
+            Ok(())
+        })
+    }
+
+    pub fn leader(&self, topic: NewTopic, partition: usize) -> Result<usize> {
+        let leader = self.state(topic, partition)?.leader.broker;
+        self.brokers.iter().position(|broker| broker.id() == leader).context("unknown leader")
+    }
+
+    /// The leader of the topic's first partition, then the other brokers.
+    pub fn leader_first<const N: usize>(&self, topic: NewTopic) -> Result<[usize; N]> {
+        ensure!(N == self.brokers.len(), "the cluster has {} brokers", self.brokers.len());
+        let leader = self.leader(topic, 0)?;
+        Ok(std::array::from_fn(|place| (leader + place) % N))
+    }
+}
+
+impl Index<usize> for Cluster {
+    type Output = Broker;
+
+    fn index(&self, index: usize) -> &Broker {
+        &self.brokers[index]
+    }
+}
+
+impl IndexMut<usize> for Cluster {
+    fn index_mut(&mut self, index: usize) -> &mut Broker {
+        &mut self.brokers[index]
+    }
+}
