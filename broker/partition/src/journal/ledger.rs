@@ -1,0 +1,208 @@
+//! What the log says so far: a pure function of its batches, equal on every replica.
+//!
+//! Followers keep it current too, so a new leader has nothing to replay.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use nsq_cluster::ChannelId;
+use nsq_log::{Batch, Epoch, Kind, Offset, Position, Sequence};
+
+use super::record::*;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ChannelLedger {
+    pub standing: Standing,
+    pub pending: BTreeMap<Sequence, Pending>,
+}
+
+impl Standing {
+    pub fn new(cursor: Position, next: Sequence) -> Self {
+        Self { first: cursor.sequence, cursor, delays_from: next, ..Self::default() }
+    }
+
+    /// Takes note of newly published messages, and returns those that are pending from the start.
+    pub fn admit<'a>(&mut self, batch: &Batch<'a>) -> impl Iterator<Item = Pending> + use<'a, '_> {
+        skip_to(&mut self.cursor, batch);
+        let offset = batch.header.offset;
+        let messages = batch.header.has_delays.then(|| batch.messages()).into_iter().flatten();
+        messages.filter(|message| message.due().is_some()).map(move |message| {
+            self.delays_ahead += 1;
+            Pending {
+                position: Position { sequence: message.sequence, offset },
+                attempts: 0,
+                due: message.due(),
+            }
+        })
+    }
+}
+
+/// Points a position that was at the end straight at the next messages, past any records.
+fn skip_to(position: &mut Position, batch: &Batch<'_>) {
+    if position.sequence == batch.header.first_sequence {
+        position.offset = batch.header.offset;
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    /// The next sequence number and the end of the log.
+    pub next: Position,
+    pub epochs: Vec<EpochStart>,
+    /// The start of the last segment.
+    pub segment: Position,
+    /// The last whole snapshot. Without one, the fields below mean nothing.
+    pub snapshot: Option<Range<Offset>>,
+    /// The log is needed from here on.
+    pub start: Offset,
+    /// The end of the record that moved `start`.
+    pub trim_permit: Offset,
+    /// Where the first channel will start, while there is none.
+    pub backlog: Position,
+    pub body_bytes: u64,
+    pub last_channel: ChannelId,
+    pub channels: BTreeMap<ChannelId, ChannelLedger>,
+    fragments: Assembler,
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        let next = Position { sequence: Sequence(1), offset: Offset(0) };
+        Self { next, segment: next, backlog: next, ..Self::default() }
+    }
+
+    pub fn last_epoch(&self) -> Epoch {
+        self.epochs.last().map_or(Epoch(0), |start| start.epoch)
+    }
+
+    pub fn apply(&mut self, batch: &Batch<'_>) {
+        let header = &batch.header;
+        if header.epoch > self.last_epoch() {
+            self.epochs.push(EpochStart { epoch: header.epoch, offset: header.offset });
+        }
+        if header.starts_segment {
+            self.segment = Position { sequence: header.first_sequence, offset: header.offset };
+        }
+        self.next = Position { sequence: header.next_sequence(), offset: batch.end() };
+        match header.kind {
+            Kind::Messages => self.apply_messages(batch),
+            Kind::Moved => self.apply_moved(batch),
+            Kind::Gap => self.fragments.reset(),
+            Kind::Record => {
+                if let Some((offset, record)) = self.fragments.push(header.offset, batch.payload) {
+                    self.apply_record(record, offset);
+                }
+            }
+        }
+    }
+
+    fn apply_messages(&mut self, batch: &Batch<'_>) {
+        self.body_bytes += match batch.header.has_delays {
+            true => batch.messages().map(|message| message.content.body.len() as u64).sum(),
+            false => batch.payload.len() as u64 - 4 * u64::from(batch.header.count),
+        };
+        skip_to(&mut self.backlog, batch);
+        for channel in self.channels.values_mut() {
+            channel.pending.extend(channel.standing.admit(batch).map(keyed));
+        }
+    }
+
+    fn apply_moved(&mut self, batch: &Batch<'_>) {
+        for channel in self.channels.values_mut() {
+            for message in batch.messages() {
+                if let Some(pending) = channel.pending.get_mut(&message.sequence) {
+                    pending.position.offset = batch.header.offset;
+                }
+            }
+        }
+    }
+
+    fn apply_record(&mut self, record: Record, offset: Offset) {
+        match record {
+            Record::Snapshot(snapshot) => {
+                self.snapshot = Some(offset..self.next.offset);
+                self.epochs = snapshot.epochs;
+                self.set_start(snapshot.start);
+                self.backlog = snapshot.backlog;
+                self.body_bytes = snapshot.body_bytes;
+                self.channels.clear();
+                snapshot.channels.into_iter().for_each(|image| self.create(image));
+                self.last_channel = snapshot.last_channel;
+            }
+            Record::ChannelCreated(image) => self.create(image),
+            Record::ChannelDeleted(id) => {
+                self.channels.remove(&id);
+                self.backlog = self.next;
+            }
+            Record::Progress(progress) => {
+                let Some(channel) = self.channels.get_mut(&progress.channel) else { return };
+                channel.standing = progress.standing;
+                channel.pending.extend(progress.pending.into_iter().map(keyed));
+                for sequence in progress.finished {
+                    channel.pending.remove(&sequence);
+                }
+            }
+            Record::BacklogMoved(position) => self.backlog = position,
+            Record::Trimmed(start) => self.set_start(start),
+        }
+    }
+
+    fn create(&mut self, ChannelImage { id, standing, pending }: ChannelImage) {
+        self.last_channel = self.last_channel.max(id);
+        self.channels.insert(
+            id,
+            ChannelLedger { standing, pending: pending.into_iter().map(keyed).collect() },
+        );
+    }
+
+    fn set_start(&mut self, start: Offset) {
+        if start > self.start {
+            (self.start, self.trim_permit) = (start, self.next.offset);
+        }
+        let obsolete = self.epochs.partition_point(|epoch| epoch.offset <= start).saturating_sub(1);
+        self.epochs.drain(..obsolete);
+    }
+
+    /// The epoch history as it will be once `epoch` has written.
+    pub fn epochs_with(&self, epoch: Epoch) -> Vec<EpochStart> {
+        let begun =
+            (epoch > self.last_epoch()).then_some(EpochStart { epoch, offset: self.next.offset });
+        self.epochs.iter().copied().chain(begun).collect()
+    }
+
+    pub fn take_snapshot(&self, epoch: Epoch) -> Snapshot {
+        let image = |(&id, channel): (&ChannelId, &ChannelLedger)| ChannelImage {
+            id,
+            standing: channel.standing,
+            pending: channel.pending.values().copied().collect(),
+        };
+        Snapshot {
+            epochs: self.epochs_with(epoch),
+            start: self.start,
+            backlog: self.backlog,
+            body_bytes: self.body_bytes,
+            last_channel: self.last_channel,
+            channels: self.channels.iter().map(image).collect(),
+        }
+    }
+
+    /// Where the oldest message lies that some channel, present or future, has yet to take.
+    pub fn unread_from(&self) -> Offset {
+        let cursors = self.channels.values().map(|channel| channel.standing.cursor);
+        let unread = cursors.chain(self.channels.is_empty().then_some(self.backlog));
+        unread
+            .filter(|at| at.sequence < self.next.sequence)
+            .map(|at| at.offset)
+            .min()
+            .unwrap_or(self.next.offset)
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = Position> {
+        self.channels
+            .values()
+            .flat_map(|channel| channel.pending.values().map(|pending| pending.position))
+    }
+}
+
+fn keyed(pending: Pending) -> (Sequence, Pending) {
+    (pending.position.sequence, pending)
+}

@@ -1,0 +1,145 @@
+//! A copy's log together with the ledger that it adds up to. Every batch passes through both.
+
+mod ledger;
+mod record;
+
+pub(crate) use ledger::{ChannelLedger, Ledger};
+use nsq_log::{Batch, Epoch, Header, Kind, Offset, Position, Run, Timestamp};
+pub use record::EpochStart;
+pub(crate) use record::{ChannelImage, Pending, Progress, Record, Standing};
+
+use crate::Storage;
+
+/// What a leader stamps on its batches.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    pub epoch: Epoch,
+    pub timestamp: Timestamp,
+}
+
+#[derive(Debug)]
+pub(crate) struct Journal<S> {
+    pub storage: S,
+    pub ledger: Ledger,
+    /// Batches that are in the ledger and wait to share one write.
+    staged: Vec<u8>,
+    segment_bytes: u64,
+}
+
+impl<S: Storage> Journal<S> {
+    pub fn open(storage: S, segment_bytes: u64) -> Self {
+        let mut journal =
+            Self { storage, ledger: Ledger::new(), staged: Vec::new(), segment_bytes };
+        journal.load();
+        journal
+    }
+
+    /// Replays the log from the last segment that has a whole snapshot: nearly always the last.
+    fn load(&mut self) {
+        self.ledger = Ledger::new();
+        let starts: Vec<_> = self.storage.segments().iter().map(|segment| segment.start).collect();
+        for first in (0..starts.len()).rev() {
+            self.ledger = Ledger::new();
+            for &start in &starts[first..] {
+                self.storage.replay(start, &mut |run| {
+                    run.batches().for_each(|batch| self.ledger.apply(&batch))
+                });
+            }
+            if self.ledger.snapshot.is_some() {
+                return;
+            }
+        }
+    }
+
+    pub fn start(&self) -> Offset {
+        self.storage.segments().first().map_or(Offset(0), |segment| segment.start)
+    }
+
+    pub fn end(&self) -> Offset {
+        self.ledger.next.offset
+    }
+
+    /// Stores what the leader sent.
+    pub fn extend(&mut self, run: &Run) {
+        self.storage.append(run);
+        run.batches().for_each(|batch| self.ledger.apply(&batch));
+    }
+
+    pub fn cut(&mut self, end: Offset) {
+        if end < self.end() {
+            self.storage.cut(end);
+            self.load();
+        }
+    }
+
+    /// Makes the last segment start with a whole snapshot, as a new leader must before it writes.
+    pub fn prepare(&mut self, stamp: Stamp) {
+        let ledger = &mut self.ledger;
+        if ledger.snapshot.is_none() && ledger.next.offset > Offset(0) {
+            // Damage took every snapshot. Starting all channels over repeats messages and loses none.
+            let start = self.storage.segments().first().map_or(Offset(0), |segment| segment.start);
+            ledger.backlog = Position { offset: start, ..Ledger::new().next };
+            ledger.channels.clear();
+            ledger.last_channel = Default::default();
+        }
+        if ledger.snapshot.as_ref().is_none_or(|snapshot| snapshot.start < ledger.segment.offset) {
+            self.roll(stamp);
+        }
+    }
+
+    /// Starts a new segment.
+    pub fn roll(&mut self, stamp: Stamp) {
+        let snapshot = Record::Snapshot(self.ledger.take_snapshot(stamp.epoch));
+        for (index, fragment) in snapshot.into_fragments().iter().enumerate() {
+            self.stage(
+                Header { starts_segment: index == 0, ..self.header(Kind::Record, stamp) },
+                fragment,
+            );
+        }
+    }
+
+    pub fn record(&mut self, record: Record, stamp: Stamp) {
+        for fragment in record.into_fragments() {
+            self.stage(self.header(Kind::Record, stamp), &fragment);
+        }
+    }
+
+    /// The header of an empty batch at the end of the log.
+    pub fn header(&self, kind: Kind, Stamp { epoch, timestamp }: Stamp) -> Header {
+        let Position { sequence: first_sequence, offset } = self.ledger.next;
+        Header {
+            offset,
+            epoch,
+            first_sequence,
+            count: 0,
+            timestamp,
+            kind,
+            starts_segment: false,
+            has_delays: false,
+        }
+    }
+
+    pub fn stage<'a>(&mut self, header: Header, payload: &'a [u8]) -> Batch<'a> {
+        header.put(payload, &mut self.staged);
+        let batch = Batch { header, payload };
+        self.ledger.apply(&batch);
+        batch
+    }
+
+    /// Writes what is staged, in one go.
+    pub fn flush(&mut self, stamp: Stamp) -> Option<Run> {
+        if self.staged.is_empty() {
+            return None;
+        }
+        // Segments grow with the snapshot, so that snapshots stay a small part of the log.
+        let snapshot_bytes =
+            self.ledger.snapshot.as_ref().map_or(0, |snapshot| snapshot.end - snapshot.start);
+        if self.end() - self.ledger.segment.offset >= self.segment_bytes.max(4 * snapshot_bytes) {
+            self.roll(stamp);
+        }
+        let start = Offset(self.end().0 - self.staged.len() as u64);
+        let run = Run::fresh(start, std::mem::take(&mut self.staged));
+        self.storage.append(&run);
+        Some(run)
+    }
+}

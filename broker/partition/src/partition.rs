@@ -1,0 +1,355 @@
+//! One broker's replica of one partition.
+
+use std::sync::Arc;
+
+use nsq_cluster::{Assignment, BrokerId, PartitionState, Revision, Topic, Versioned};
+use nsq_log::{Epoch, Message, Offset, Sequence};
+use nsq_protocol::Answer;
+
+use crate::{
+    Budget, ChannelKey, ChannelStats, ConsumerEvent, ConsumerId, Departure, Draft, Effect, Instant,
+    NotLeader, Now, Pressure, Pulled, ReplicaMessage, Storage, Timeouts,
+    journal::Journal,
+    replica::{Body, Follower, Leader, Replica, Swaps},
+    retention,
+    time::Alarm,
+};
+
+/// What the metadata store says about a partition.
+#[derive(Clone, Debug)]
+pub struct Metadata {
+    pub topic: Arc<Topic>,
+    pub assignment: Option<Assignment>,
+    pub state: Option<Versioned<PartitionState>>,
+}
+
+/// A leader's figures.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stats {
+    pub messages: u64,
+    pub body_bytes: u64,
+    /// Messages held for the first channel.
+    pub backlog: u64,
+    pub channels: Vec<ChannelStats>,
+}
+
+#[derive(Debug)]
+enum Role<W> {
+    Follower(Box<Follower>),
+    Leader(Box<Leader<W>>),
+}
+
+/// Give it inputs, call [`Partition::advance`], then carry out [`Partition::effects`] in order.
+#[derive(Debug)]
+pub struct Partition<S, W> {
+    replica: Replica<S, W>,
+    role: Role<W>,
+    /// An earlier life of this copy may have written in this epoch, so only later ones are led.
+    opened_in: Epoch,
+}
+
+impl<S: Storage, W> Partition<S, W> {
+    /// `metadata.state` must be at least as new as any that an earlier life of this copy saw.
+    pub fn open(
+        me: BrokerId,
+        storage: S,
+        segment_bytes: u64,
+        metadata: Metadata,
+        now: Now,
+    ) -> Self {
+        let replica = Replica {
+            me,
+            journal: Journal::open(storage, segment_bytes),
+            topic: metadata.topic,
+            assignment: metadata.assignment,
+            state: metadata.state.map(Arc::new),
+            commit: Offset(0),
+            leaving: false,
+            swaps: Swaps::default(),
+            effects: Vec::new(),
+        };
+        let role = Role::Follower(Box::new(Follower::new(&replica, now.instant)));
+        Self { opened_in: replica.epoch(), replica, role }
+    }
+
+    pub fn storage(&mut self) -> &mut S {
+        &mut self.replica.journal.storage
+    }
+
+    pub fn effects(&mut self) -> &mut Vec<Effect<W>> {
+        &mut self.replica.effects
+    }
+
+    /// The newest state known, which may be ahead of the store's watch.
+    pub fn state(&self) -> Option<&Versioned<PartitionState>> {
+        self.replica.state.as_deref()
+    }
+
+    pub fn is_leader(&self) -> bool {
+        matches!(self.role, Role::Leader(_))
+    }
+
+    /// Whether the log is newer than the store's record of it, which has been lost or rolled back.
+    /// Such a replica does nothing, so that nothing is erased.
+    pub fn is_halted(&self) -> bool {
+        self.replica.journal.ledger.last_epoch() > self.replica.epoch()
+    }
+
+    /// How much of the log some channel has yet to read.
+    pub fn unread_bytes(&self) -> u64 {
+        self.replica.journal.end() - self.replica.journal.ledger.unread_from()
+    }
+
+    pub fn stats(&self) -> Option<Stats> {
+        let (Role::Leader(leader), ledger) = (&self.role, &self.replica.journal.ledger) else {
+            return None;
+        };
+        let next = ledger.next.sequence;
+        Some(Stats {
+            messages: next - Sequence(1),
+            body_bytes: ledger.body_bytes,
+            backlog: if ledger.channels.is_empty() { next - ledger.backlog.sequence } else { 0 },
+            channels: leader.channels.stats(next),
+        })
+    }
+
+    pub fn configure(&mut self, metadata: Metadata, now: Now) {
+        let first_assignment =
+            self.replica.state.is_none() && self.replica.assignment != metadata.assignment;
+        (self.replica.topic, self.replica.assignment) = (metadata.topic, metadata.assignment);
+        self.learn(metadata.state, now);
+        match &mut self.role {
+            Role::Leader(leader) => leader.reconfigure(&mut self.replica, now),
+            Role::Follower(follower) if first_assignment => {
+                follower.start_over(&mut self.replica, now.instant)
+            }
+            Role::Follower(_) => {}
+        }
+    }
+
+    /// The outcome of [`Effect::Swap`]: the state as the store now has it, or `None` for no answer.
+    pub fn swapped(&mut self, state: Option<Versioned<PartitionState>>, now: Now) {
+        self.replica.swaps.ended(state.as_ref().map(|state| state.revision), now.instant);
+        self.learn(state, now);
+    }
+
+    fn learn(&mut self, state: Option<Versioned<PartitionState>>, now: Now) {
+        let known = self.state().map_or(Revision(0), |state| state.revision);
+        let Some(new) = state
+            .filter(|state| state.revision > known && state.value.epoch >= self.replica.epoch())
+        else {
+            return;
+        };
+        let new = Arc::new(new);
+        let old = self.replica.state.replace(new.clone());
+        let new = &new.value;
+        if let Some(old) = old.filter(|old| old.value.epoch == new.epoch) {
+            if let Role::Leader(leader) = &mut self.role {
+                leader.state_changed(&self.replica, &old.value, now.instant);
+            }
+            return;
+        }
+
+        let fresh = new.epoch > self.opened_in.max(self.replica.journal.ledger.last_epoch());
+        let leads = fresh && new.leader == self.replica.member();
+        if let (Role::Follower(follower), false) = (&mut self.role, leads) {
+            return follower.start_over(&mut self.replica, now.instant);
+        }
+        self.step_down(now);
+        if leads {
+            self.role = Role::Leader(Box::new(Leader::new(&mut self.replica, now)));
+        }
+    }
+
+    fn step_down(&mut self, now: Now) {
+        let follower = Role::Follower(Box::new(Follower::new(&self.replica, now.instant)));
+        if let Role::Leader(leader) = std::mem::replace(&mut self.role, follower) {
+            // What is staged is in the ledger already, so the log must have it too.
+            self.replica.journal.flush(leader.stamp(now));
+            leader.step_down(&mut self.replica.effects);
+        }
+    }
+
+    /// Ends this life of the replica, and returns the last effects. They depend on nothing stored.
+    pub fn close(mut self) -> (S, Vec<Effect<W>>) {
+        let mut effects = Vec::new();
+        for effect in std::mem::take(&mut self.replica.effects) {
+            match effect {
+                Effect::Published(reply, _) => {
+                    effects.push(Effect::Published(reply, Err(NotLeader)))
+                }
+                Effect::Consumer(_, ConsumerEvent::Detached) => effects.push(effect),
+                _ => {}
+            }
+        }
+        if let Role::Leader(leader) = self.role {
+            // A poll from their leader tells the followers that it leads no more.
+            for other in self.replica.others() {
+                self.replica.send(&other, leader.epoch, Body::Poll(()));
+            }
+            leader.step_down(&mut effects);
+        }
+        effects.append(&mut self.replica.effects);
+        (self.replica.journal.storage, effects)
+    }
+
+    /// Begins to shut down: hands over leadership, and asks to be dropped from the in-sync set.
+    pub fn leave(&mut self) {
+        self.replica.leaving = true;
+    }
+
+    /// Whether stopping now would cost the other brokers no election.
+    pub fn has_left(&self, now: Now) -> bool {
+        match &self.role {
+            Role::Leader(leader) => !leader.has_successor(&self.replica, now.instant),
+            Role::Follower(_) => true,
+        }
+    }
+
+    pub fn receive(
+        &mut self,
+        from: &BrokerId,
+        ReplicaMessage { epoch, body }: ReplicaMessage,
+        now: Now,
+    ) {
+        let Some(body) = body else { return };
+        let is_poll = matches!(body, Body::Poll(()));
+        let halted = self.is_halted();
+        let hears_leader = match &mut self.role {
+            Role::Leader(leader) => {
+                leader.receive(from, epoch, body, now.instant);
+                leader.claims_to_lead()
+            }
+            Role::Follower(_) if halted => false,
+            Role::Follower(follower) => {
+                follower.receive(&mut self.replica, from, epoch, body, now.instant);
+                follower.hears_leader()
+            }
+        };
+        if is_poll {
+            let vote = self.replica.vote(hears_leader && epoch == self.replica.epoch());
+            self.replica.send(from, epoch, Body::Vote(vote));
+        }
+    }
+
+    /// The stream to another broker has opened or closed.
+    pub fn link_changed(&mut self, peer: &BrokerId, up: bool, now: Now) {
+        match &mut self.role {
+            Role::Leader(leader) => leader.link_changed(peer, up, now.instant),
+            Role::Follower(follower) => follower.link_changed(&self.replica, peer, up, now.instant),
+        }
+    }
+
+    /// Once a leader has refused a publish for its epoch, it refuses all later ones. So a sender
+    /// that has had one accepted can pipeline, and still keep order when it must send them again.
+    pub fn publish(&mut self, epoch: Epoch, draft: Draft, reply: W, now: Now) {
+        match &mut self.role {
+            Role::Leader(leader) if leader.epoch == epoch => {
+                leader.publish(&mut self.replica, draft, reply, now)
+            }
+            _ => self.replica.effects.push(Effect::Published(reply, Err(NotLeader))),
+        }
+    }
+
+    /// Answered by [`ConsumerEvent::Attached`] or [`ConsumerEvent::Detached`].
+    pub fn attach(
+        &mut self,
+        consumer: ConsumerId,
+        channel: ChannelKey,
+        timeouts: Timeouts,
+        now: Now,
+    ) {
+        let context = (&self.replica.journal.ledger, self.replica.topic.config.ordered);
+        let attached = match &mut self.role {
+            Role::Leader(leader) => {
+                leader.channels.attach(consumer, channel, timeouts, context, now)
+            }
+            Role::Follower(_) => false,
+        };
+        if !attached {
+            self.replica.effects.push(Effect::Consumer(consumer, ConsumerEvent::Detached));
+        }
+    }
+
+    pub fn detach(&mut self, consumer: ConsumerId, departure: Departure, now: Now) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.channels.detach(consumer, departure, now);
+        }
+    }
+
+    /// Passes messages to `sink`, each with the number of this attempt.
+    pub fn pull(
+        &mut self,
+        consumer: ConsumerId,
+        budget: Budget,
+        now: Now,
+        mut sink: impl FnMut(&Message<'_>, u32),
+    ) -> Pulled {
+        let Role::Leader(leader) = &mut self.role else { return Pulled::default() };
+        let log = (&mut self.replica.journal.storage, leader.deliverable(now.instant));
+        leader.channels.pull(consumer, budget, log, now, &mut sink)
+    }
+
+    /// Returns the answers about messages that the consumer does not hold. `late` says that it
+    /// may have had them from an earlier leader; a FIN then still counts if it can.
+    pub fn answer(
+        &mut self,
+        consumer: ConsumerId,
+        answers: &[(Sequence, Answer)],
+        late: bool,
+        now: Now,
+    ) -> Vec<(Sequence, Answer)> {
+        match &mut self.role {
+            Role::Leader(leader) => leader.channels.answer(consumer, answers, late, now),
+            Role::Follower(_) => Vec::new(),
+        }
+    }
+
+    /// Takes back messages that were pulled and never reached the client.
+    pub fn give_back(&mut self, consumer: ConsumerId, sequences: &[Sequence], now: Now) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.channels.give_back(consumer, sequences, now);
+        }
+    }
+
+    /// The storage has brought something into memory.
+    pub fn loaded(&mut self) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.channels.retry_reads();
+        }
+    }
+
+    /// Takes one step towards letting go of consumed messages that have had their time.
+    pub fn tidy(&mut self, pressure: Pressure, now: Now) {
+        if let Role::Leader(leader) = &mut self.role {
+            let (retention, stamp) = (self.replica.topic.config.retention, leader.stamp(now));
+            retention::tidy(
+                &mut self.replica.journal,
+                &mut leader.mover,
+                retention,
+                pressure,
+                stamp,
+            );
+        }
+    }
+
+    /// Acts on all inputs so far, with one write. Returns when to call it again if no input comes.
+    pub fn advance(&mut self, now: Now) -> Instant {
+        let mut alarm = Alarm::new(now.instant);
+        let halted = self.is_halted();
+        match &mut self.role {
+            Role::Leader(leader) => leader.advance(&mut self.replica, now, &mut alarm),
+            Role::Follower(_) if halted => {}
+            Role::Follower(follower) => {
+                follower.advance(&mut self.replica, now.instant, &mut alarm)
+            }
+        }
+        let journal = &mut self.replica.journal;
+        if journal.ledger.start > journal.start()
+            && journal.ledger.trim_permit <= self.replica.commit
+        {
+            journal.storage.trim(journal.ledger.start, journal.ledger.trim_permit);
+        }
+        alarm.next
+    }
+}

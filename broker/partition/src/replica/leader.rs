@@ -1,0 +1,322 @@
+//! The replica that leads: it appends, commits, and hands over when it should.
+
+use std::{collections::VecDeque, time::Duration};
+
+use nsq_cluster::{BrokerId, Member, PartitionState};
+use nsq_log::{Epoch, Header, Kind, Offset, Position, Run};
+
+use super::{Body, Replica, membership::Membership};
+use crate::{
+    Draft, Effect, Instant, NotLeader, Now, Storage, channel::Channels, journal::Stamp,
+    retention::Mover, time::Alarm,
+};
+
+/// A leader that cannot commit for this long may have been replaced, so it stops delivering.
+const UNCOMMITTED_LIMIT: Duration = Duration::from_secs(1);
+const DISK_STALL: Duration = Duration::from_secs(5);
+const HANDOVER_LIMIT: Duration = Duration::from_secs(1);
+const HANDOVER_RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+struct Waiter<W> {
+    first: Position,
+    end: Offset,
+    reply: W,
+}
+
+#[derive(Debug)]
+pub(crate) struct Leader<W> {
+    pub epoch: Epoch,
+    pub channels: Channels,
+    pub mover: Mover,
+    membership: Membership,
+    /// The end of the log when this epoch began.
+    inherited: Offset,
+    /// The end of each write that is not committed yet, and when it was made.
+    uncommitted: VecDeque<(Position, Instant)>,
+    /// `None` until all that was inherited is committed.
+    committed: Option<Position>,
+    waiters: VecDeque<Waiter<W>>,
+    /// Writes pause until this time at most, so that a handover leaves no publish in doubt.
+    handover_ends: Option<Instant>,
+    handover_retry: Instant,
+    held: Vec<(Draft, W)>,
+    /// What our own disk had stored when it was last seen to move, and since when it has not.
+    disk: (Offset, Option<Instant>),
+    withdrawn: bool,
+}
+
+impl<W> Leader<W> {
+    pub fn new<S: Storage>(replica: &mut Replica<S, W>, now: Now) -> Self {
+        let inherited = replica.journal.ledger.next;
+        replica.journal.storage.forget_damage();
+        replica.journal.prepare(Stamp { epoch: replica.epoch(), timestamp: now.wall });
+        let mut leader = Self {
+            epoch: replica.epoch(),
+            channels: Channels::new(&replica.journal.ledger, replica.topic.config.ordered, now),
+            mover: Mover::default(),
+            membership: Membership::default(),
+            inherited: inherited.offset,
+            uncommitted: [(inherited, now.instant)].into(),
+            committed: None,
+            waiters: VecDeque::new(),
+            handover_ends: None,
+            handover_retry: now.instant,
+            held: Vec::new(),
+            disk: (Offset(0), None),
+            withdrawn: false,
+        };
+        leader.reconfigure(replica, now);
+        leader
+    }
+
+    pub fn stamp(&self, now: Now) -> Stamp {
+        Stamp { epoch: self.epoch, timestamp: now.wall }
+    }
+
+    /// The topic or the assignment has changed.
+    pub fn reconfigure<S: Storage>(&mut self, replica: &mut Replica<S, W>, now: Now) {
+        self.membership.follow(replica, now.instant);
+        let log = (&mut replica.journal, self.stamp(now));
+        self.channels.follow_topic(&replica.topic, log, now, &mut replica.effects);
+    }
+
+    /// The state has changed within this epoch.
+    pub fn state_changed<S: Storage>(
+        &mut self,
+        replica: &Replica<S, W>,
+        old: &PartitionState,
+        now: Instant,
+    ) {
+        self.membership.revision_moved(old, replica.state().unwrap_or(old), now);
+        self.membership.follow(replica, now);
+    }
+
+    pub fn step_down(self, effects: &mut Vec<Effect<W>>) {
+        let unanswered = self
+            .waiters
+            .into_iter()
+            .map(|waiter| waiter.reply)
+            .chain(self.held.into_iter().map(|(_, it)| it));
+        effects.extend(unanswered.map(|reply| Effect::Published(reply, Err(NotLeader))));
+        self.channels.detach_all(effects);
+    }
+
+    pub fn claims_to_lead(&self) -> bool {
+        !self.withdrawn
+    }
+
+    /// Whether another copy could take over.
+    pub fn has_successor<S: Storage>(&self, replica: &Replica<S, W>, now: Instant) -> bool {
+        replica
+            .state()
+            .is_some_and(|state| self.successor(replica, state, &mut Alarm::new(now)).is_some())
+    }
+
+    pub fn link_changed(&mut self, broker: &BrokerId, up: bool, now: Instant) {
+        if let Some(peer) = self.membership.peer_mut(broker) {
+            peer.link_changed(up, now);
+        }
+    }
+
+    pub fn receive(&mut self, from: &BrokerId, epoch: Epoch, body: Body, now: Instant) {
+        let Some(peer) = self.membership.peer_mut(from).filter(|_| epoch == self.epoch) else {
+            return;
+        };
+        match body {
+            Body::Ack(ack) => peer.acked(ack),
+            Body::Poll(()) if !self.withdrawn => peer.probe(now),
+            _ => {}
+        }
+    }
+
+    pub fn publish<S: Storage>(
+        &mut self,
+        replica: &mut Replica<S, W>,
+        draft: Draft,
+        reply: W,
+        now: Now,
+    ) {
+        if self.handover_ends.is_some() {
+            return self.held.push((draft, reply));
+        }
+        let first = replica.journal.ledger.next;
+        let header = replica.journal.header(Kind::Messages, self.stamp(now));
+        let header = Header { count: draft.count, has_delays: draft.has_delays, ..header };
+        let batch = replica.journal.stage(header, &draft.payload);
+        self.channels.appended(&batch, now);
+        self.waiters.push_back(Waiter { first, end: batch.end(), reply });
+    }
+
+    fn is_stuck(&self, alarm: &mut Alarm) -> bool {
+        self.uncommitted
+            .front()
+            .is_some_and(|&(_, written)| alarm.passed(written + UNCOMMITTED_LIMIT))
+    }
+
+    /// How far messages may be delivered.
+    pub fn deliverable(&self, now: Instant) -> Option<Position> {
+        self.committed
+            .filter(|_| self.handover_ends.is_none() && !self.is_stuck(&mut Alarm::new(now)))
+    }
+
+    pub fn advance<S: Storage>(
+        &mut self,
+        replica: &mut Replica<S, W>,
+        now: Now,
+        alarm: &mut Alarm,
+    ) {
+        let stamp = self.stamp(now);
+        self.channels.run_timers(now, alarm, &mut replica.effects);
+        let pausing = self.review_handover(replica, now, alarm);
+        if pausing || self.handover_ends.is_none() {
+            self.channels.record((&mut replica.journal, stamp), pausing || replica.leaving, alarm);
+        }
+        if self.handover_ends.is_none()
+            && let Some(moved) = self.mover.next_payload(&mut replica.journal.storage)
+        {
+            let header = replica.journal.header(Kind::Moved, stamp);
+            self.channels.appended(&replica.journal.stage(header, &moved), now);
+            alarm.after(Duration::from_millis(10));
+        }
+        let fresh = replica.journal.flush(stamp);
+        if fresh.is_some() {
+            self.uncommitted.push_back((replica.journal.ledger.next, now.instant));
+        }
+
+        let Some(state) = replica.state.clone() else { return };
+        self.commit(replica, &state.value);
+        self.review_claim(replica, now.instant, alarm);
+        self.membership.review_joining(replica, &state.value, now.instant, alarm);
+        self.replicate(replica, &state.value, fresh.as_ref(), alarm);
+        if replica.swaps.is_free(alarm) {
+            let next = self.membership.next_state(replica, &state.value, self.inherited, alarm);
+            if let Some(next) = next.or_else(|| self.handover(replica, &state.value, alarm)) {
+                self.membership.propose(replica, next, now.instant);
+            }
+        }
+        if let Some(committed) = self.deliverable(now.instant) {
+            self.channels.announce(committed, alarm, &mut replica.effects);
+        }
+    }
+
+    fn commit<S: Storage>(&mut self, replica: &mut Replica<S, W>, state: &PartitionState) {
+        let Some(stored) = self.membership.stored_by_all(state, replica.journal.storage.stored())
+        else {
+            return;
+        };
+        replica.commit = replica.commit.max(stored);
+        while let Some((position, _)) =
+            self.uncommitted.pop_front_if(|(position, _)| position.offset <= stored)
+        {
+            self.committed = Some(position);
+        }
+        while let Some(waiter) = self.waiters.pop_front_if(|waiter| waiter.end <= stored) {
+            replica.effects.push(Effect::Published(waiter.reply, Ok(waiter.first)));
+        }
+    }
+
+    fn replicate<S: Storage>(
+        &mut self,
+        replica: &mut Replica<S, W>,
+        state: &PartitionState,
+        fresh: Option<&Run>,
+        alarm: &mut Alarm,
+    ) {
+        for index in 0..self.membership.peers.len() {
+            let awaited = self.membership.awaits(state, &self.membership.peers[index].broker);
+            self.membership.peers[index].pump(
+                replica,
+                (self.epoch, self.withdrawn),
+                (fresh, awaited),
+                alarm,
+            );
+        }
+    }
+
+    /// Asks to be replaced while our disk stalls, or while we can neither commit nor change the set.
+    fn review_claim<S: Storage>(
+        &mut self,
+        replica: &Replica<S, W>,
+        now: Instant,
+        alarm: &mut Alarm,
+    ) {
+        let stored = replica.journal.storage.stored();
+        if stored != self.disk.0 {
+            self.disk = (stored, None);
+        }
+        let stalled = stored < replica.journal.end() && alarm.lapsed(&mut self.disk.1, DISK_STALL);
+        let cut_off = replica
+            .swaps
+            .unanswered_since()
+            .is_some_and(|since| alarm.passed(since + UNCOMMITTED_LIMIT));
+        let withdrawn = stalled || (cut_off && self.is_stuck(alarm));
+        if std::mem::replace(&mut self.withdrawn, withdrawn) != withdrawn {
+            self.membership.peers.iter_mut().for_each(|peer| peer.probe(now));
+        }
+    }
+
+    /// Who should lead in our place: the preferred leader, or anyone if we are leaving.
+    fn successor<'a, S: Storage>(
+        &self,
+        replica: &Replica<S, W>,
+        state: &'a PartitionState,
+        alarm: &mut Alarm,
+    ) -> Option<&'a Member> {
+        let preferred = replica.assignment.as_ref().map(|assignment| &assignment.leader);
+        let willing = |member: &&Member| replica.leaving || Some(&member.broker) == preferred;
+        let able = state
+            .in_sync
+            .iter()
+            .filter(willing)
+            .filter(|member| self.membership.is_healthy(member, alarm));
+        let rank = |member: &&Member| {
+            (Some(&member.broker) != preferred, !replica.wanted().contains(&member.broker))
+        };
+        able.min_by_key(rank).filter(|_| state.is_established())
+    }
+
+    /// Begins or gives up a handover. Returns whether one has just begun.
+    fn review_handover<S: Storage>(
+        &mut self,
+        replica: &mut Replica<S, W>,
+        now: Now,
+        alarm: &mut Alarm,
+    ) -> bool {
+        let wanted =
+            replica.state().is_some_and(|state| self.successor(replica, state, alarm).is_some());
+        let Some(ends) = self.handover_ends else {
+            let begins = wanted
+                && replica.swaps.failing_since.is_none()
+                && alarm.passed(self.handover_retry);
+            self.handover_ends = begins.then(|| alarm.after(HANDOVER_LIMIT));
+            return begins;
+        };
+        // Going on is safe even if the swap lands later: the successor is in sync.
+        if !wanted || alarm.passed(ends) {
+            (self.handover_ends, self.handover_retry) = (None, alarm.after(HANDOVER_RETRY));
+            for (draft, reply) in std::mem::take(&mut self.held) {
+                self.publish(replica, draft, reply, now);
+            }
+        }
+        false
+    }
+
+    fn handover<S: Storage>(
+        &self,
+        replica: &Replica<S, W>,
+        state: &PartitionState,
+        alarm: &mut Alarm,
+    ) -> Option<PartitionState> {
+        if self.handover_ends.is_none() || !self.uncommitted.is_empty() {
+            return None;
+        }
+        let successor = self.successor(replica, state, alarm)?.clone();
+        let mut next =
+            PartitionState { leader: successor, epoch: state.epoch + 1, ..state.clone() };
+        if replica.leaving && next.in_sync.len() > next.floor as usize {
+            next.in_sync.retain(|member| *member != state.leader);
+        }
+        Some(next)
+    }
+}
