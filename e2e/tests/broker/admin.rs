@@ -1,0 +1,122 @@
+//! Who may destroy data or change settings.
+
+use std::io::Write;
+
+use anyhow::Result;
+use nsq_cluster::TopicConfig;
+use nsq_e2e::{Broker, Cluster, Event, Http, PATIENCE, numbered};
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use crate::{LONE, broker_with, receive_exactly};
+
+const TOKEN: &str = "s3cret-token";
+
+fn broker_with_token() -> Result<Broker> {
+    let mut file = NamedTempFile::new()?;
+    writeln!(file, "{TOKEN}")?;
+    let broker = Broker::lone(&[&format!("--admin-token-file={}", file.path().display())])?;
+    broker.create_topic(LONE)?;
+    Ok(broker)
+}
+
+fn bearing(http: Http, token: &str) -> Http {
+    http.header("Authorization", &format!("Bearer {token}"))
+}
+
+fn partition_count(broker: &Broker) -> Result<usize> {
+    let found = broker.lookup().get("/lookup?topic=orders")?.success()?.json()?;
+    Ok(found["partitions"].as_object().map_or(0, |partitions| partitions.len()))
+}
+
+#[test]
+fn without_the_token_nothing_is_destroyed_or_changed() -> Result<()> {
+    let mut broker = broker_with_token()?;
+    broker.http().post("/pub?topic=orders", b"kept")?.success()?;
+    let paths = [
+        "/topic/delete?topic=orders&partition=**",
+        "/channel/delete?topic=orders&channel=billing",
+        "/topic/create?topic=orders&partition_num=2",
+        "/topic/create?topic=orders&syncdisk=1000",
+    ];
+    for port in [broker.http(), broker.lookup()] {
+        let wrong = ["", "wrong", &TOKEN[..6], &format!("{TOKEN}x")];
+        let callers = wrong.map(|token| bearing(port.clone(), token));
+        for caller in callers.iter().chain([&port]) {
+            paths.iter().try_for_each(|path| caller.post(path, b"")?.with_status(401).map(drop))?;
+        }
+        port.post("/topic/create?topic=orders", b"")?.success()?;
+    }
+
+    assert_eq!(partition_count(&broker)?, 1);
+    receive_exactly(&mut broker.consumer(LONE, 10)?, &["kept".into()])?;
+    assert!(!broker.process().log()?.contains(TOKEN), "the token is in the log");
+    Ok(())
+}
+
+#[test]
+fn the_token_permits_changing_and_deleting() -> Result<()> {
+    let broker = broker_with_token()?;
+    for port in [broker.http(), broker.lookup()] {
+        broker.create_topic(LONE)?;
+        let admin = bearing(port, TOKEN);
+
+        admin.post("/topic/create?topic=orders&partition_num=2", b"")?.success()?;
+        assert_eq!(partition_count(&broker)?, 2);
+        admin.post("/channel/delete?topic=orders&channel=billing", b"")?.success()?;
+        assert_eq!(broker.lookup().get("/channels?topic=orders")?.json()?["channels"], json!([]));
+        admin.post("/topic/delete?topic=orders&partition=**", b"")?.success()?;
+        broker.lookup().get("/lookup?topic=orders")?.refused(404, "TOPIC_NOT_FOUND")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_lookup_port_deletes_data_only_when_told_all_partitions() -> Result<()> {
+    let broker = broker_with(LONE)?;
+    let bodies = numbered("m", 3);
+    broker.connect()?.publish_each("orders", &bodies)?;
+
+    broker.lookup().post("/topic/delete?topic=orders", b"")?.success()?;
+    receive_exactly(&mut broker.consumer(LONE, 10)?, &bodies).map(drop)
+}
+
+#[test]
+fn a_declared_topic_cannot_be_deleted_over_http() -> Result<()> {
+    let cluster = Cluster::start(1)?;
+    let (name, channel) = (LONE.name.parse()?, LONE.channel.parse()?);
+    let owner = Some("shop/orders-resource".into());
+    cluster.with_store(async |store| {
+        store.create_topic(&name, TopicConfig::replicated(1), vec![channel], owner).await
+    })?;
+    cluster.await_settled(LONE)?;
+    cluster[0].connect()?.publish("orders", "kept")?;
+
+    for port in [cluster[0].http(), cluster[0].lookup()] {
+        let response = port.post("/topic/delete?topic=orders&partition=**", b"")?;
+        assert!((400..500).contains(&response.status), "{response:?}");
+        assert!(response.body.contains("shop/orders-resource"), "{response:?}");
+    }
+    receive_exactly(&mut cluster[0].consumer(LONE, 10)?, &["kept".into()]).map(drop)
+}
+
+#[test]
+fn creation_on_first_use_can_be_switched_off() -> Result<()> {
+    let broker = Broker::lone(&["--auto-create-topics=false", "--auto-create-channels=false"])?;
+    broker.create_topic(LONE)?;
+    let commands = [&b"PUB typo\n\0\0\0\x01x"[..], b"SUB typo billing\n", b"SUB orders typo\n"];
+    for command in commands {
+        let mut client = broker.connect()?;
+        client.send(command)?;
+        let event = client.next(PATIENCE)?;
+        assert!(matches!(&event, Event::Error(text) if text.contains("typo")), "{event:?}");
+    }
+    broker.http().post("/pub?topic=typo", b"x")?.refused(404, "TOPIC_NOT_FOUND")?;
+
+    assert_eq!(broker.lookup().get("/topics")?.json()?["topics"], json!(["orders"]));
+    let channels = broker.lookup().get("/channels?topic=orders")?.json()?;
+    assert_eq!(channels["channels"], json!(["billing"]));
+    broker.connect()?.publish("orders", "declared")?;
+    assert_eq!(broker.consumer(LONE, 1)?.message()?.text(), "declared");
+    Ok(())
+}
