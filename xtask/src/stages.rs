@@ -85,7 +85,10 @@ impl Stage {
                 .args([".ci/run", paths::KUBE_LAB, "e2e/kube-lab/init"])
                 .run(),
             Self::Python => lint_python(),
-            Self::Chart => command(tools::helm()?).args(["lint", "--strict", paths::CHART]).run(),
+            Self::Chart => command(tools::helm()?)
+                .args(["lint", "--strict", paths::CHART])
+                .arg("--set=image.repository=nsq-operator,nsqd.image.repository=nsqd")
+                .run(),
             Self::Clippy => {
                 build::workspace("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run()
             }
