@@ -35,6 +35,8 @@ use crate::{
     topic,
 };
 
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// Runs both controllers until SIGTERM or SIGINT.
 pub async fn run(client: Client, settings: Settings) {
     let scope = Scope { client: client.clone(), namespace: settings.watch_namespace.clone() };
@@ -71,7 +73,11 @@ pub async fn run(client: Client, settings: Settings) {
         .reconcile_all_on(node_changes(client, node_writer))
         .reconcile_on(woken_clusters)
         .shutdown_on_signal()
-        .run(cluster::reconcile, |_, _, _| Action::requeue(RETRY), context.clone());
+        .run(
+            |object, context| bounded(cluster::reconcile(object, context)),
+            retry,
+            context.clone(),
+        );
 
     let cache = topics.store();
     let topics = topics
@@ -80,9 +86,21 @@ pub async fn run(client: Client, settings: Settings) {
             woken_topics.flat_map(move |cluster| stream::iter(topics_of(&cache, &cluster))),
         )
         .shutdown_on_signal()
-        .run(topic::reconcile, |_, _, _| Action::requeue(RETRY), context);
+        .run(|object, context| bounded(topic::reconcile(object, context)), retry, context);
 
     tokio::join!(clusters.for_each(log_failure), topics.for_each(log_failure));
+}
+
+/// A request on a dead connection must not hold up its resource for good. Any step may be cut short.
+async fn bounded<E>(reconcile: impl Future<Output = Result<Action, E>>) -> Result<Action, E> {
+    tokio::time::timeout(RECONCILE_TIMEOUT, reconcile).await.unwrap_or_else(|_| {
+        warn!("the reconcile timed out");
+        Ok(Action::requeue(RETRY))
+    })
+}
+
+fn retry<K, E>(_: Arc<K>, _: &E, _: Arc<Context>) -> Action {
+    Action::requeue(RETRY)
 }
 
 struct Scope {

@@ -110,6 +110,8 @@ pub async fn reconcile(
 
 async fn converge(object: &Declared<NsqCluster>, context: &Context) -> Result<Report, Error> {
     let desired = Desired::validate(object, &context.settings)?;
+    // This fails only at shutdown, and a pod on an unknown node just keeps its marks.
+    let _ = context.nodes.wait_until_ready().await;
     let observed = Observed::read(object, &desired, context).await?;
 
     let key = ObjectRef::from_obj(object);
