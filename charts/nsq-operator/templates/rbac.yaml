@@ -25,6 +25,10 @@ rules:
   - apiGroups: [nsq-operator.dev]
     resources: [nsqclusters/status, nsqtopics/status, nsqtopics]
     verbs: [patch]
+  # Some API servers ask for this before an object may block its owner's deletion.
+  - apiGroups: [nsq-operator.dev]
+    resources: [nsqclusters/finalizers]
+    verbs: [update]
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [get, list, watch, create, patch]

@@ -42,13 +42,15 @@ impl Desired {
             let problem = format!("must be at least {MIN_REPLACE_AFTER:?}");
             return Err(InvalidField::new("spec.rebalance.replaceAfter", problem));
         }
+        let owner = object.controller_owner_ref(&()).expect("a stored object has a name and a uid");
         Ok(Self {
             names: Names {
                 cluster: object.name_any(),
                 namespace: object.namespace().unwrap_or_default(),
                 cluster_domain: settings.cluster_domain.clone(),
             },
-            owner: object.controller_owner_ref(&()).expect("a stored object has a name and a uid"),
+            // So that a foreground deletion ends only once the pods are gone.
+            owner: OwnerReference { block_owner_deletion: Some(true), ..owner },
             nsqd_image: spec.image.clone().unwrap_or_else(|| settings.nsqd_image.clone()),
             etcd_image: spec.etcd.image.clone().unwrap_or_else(|| settings.etcd_image.clone()),
             replace_after,
