@@ -1,21 +1,23 @@
 //! The planner: a pure function from a view to the assignments that should change.
 //!
-//! It works on a [`Layout`] in three steps: decide where replicas belong, hold back the moves that
-//! must wait their turn, and choose leaders among the replicas that are left. Every move that is
-//! not forced lowers a measure, in this order: replicas of a partition that share a zone, then a
-//! host; the unevenness of the brokers' totals; the unevenness of each topic. So planning ends,
-//! and a balanced cluster yields no move.
+//! It works on a [`Layout`] in three steps: make the replica moves that are forced, then those that
+//! are improvements, then choose leaders. Every step that is not forced lowers a measure, in this
+//! order: replicas of a partition that share a zone, then a host; the unevenness of the brokers'
+//! totals; the unevenness of each topic. So balancing ends, and a balanced cluster yields no move.
 
 mod fleet;
+mod forced;
 mod layout;
 mod leaders;
 mod pacing;
 mod replicas;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 
-use self::layout::Layout;
+use self::{layout::Layout, pacing::Budget};
 use crate::{Assignment, BrokerId, PartitionId, Revision, Topic, View};
 
 /// A new assignment, to be written if the old one is still at `expected`.
@@ -46,21 +48,29 @@ pub(crate) enum Pace {
 
 pub(crate) fn plan(view: &View, conditions: &Conditions, pace: Pace) -> Vec<Move> {
     let topics = view.topics.values().map(|topic| &*topic.topic);
-    let mut layout =
+    let layout =
         Layout::new(view, conditions, topics, |id, _| !conditions.untouchable.contains(&id));
-    replicas::place(&mut layout);
-    let held_back = pace == Pace::FewAtATime && pacing::hold_back(&mut layout);
-    leaders::choose(&mut layout, !held_back);
-    layout.into_moves()
+    let budget = (pace == Pace::FewAtATime).then(|| Budget::new(&layout));
+    solve(layout, budget)
 }
 
 /// Assigns those partitions of a new or grown topic that have no assignment, and moves nothing.
 pub(crate) fn place_topic(view: &View, topic: &Topic) -> Vec<Move> {
     let others = view.topics.values().map(|other| &*other.topic).filter(|t| t.id != topic.id);
-    let mut layout = Layout::new(view, &Conditions::default(), others.chain([topic]), |id, p| {
+    let layout = Layout::new(view, &Conditions::default(), others.chain([topic]), |id, p| {
         id.topic == topic.id && p.assignment.is_none()
     });
-    replicas::place(&mut layout);
-    leaders::choose(&mut layout, true);
+    solve(layout, None)
+}
+
+fn solve(mut layout: Layout, mut budget: Option<Budget>) -> Vec<Move> {
+    if forced::make_moves(&mut layout) {
+        // The whole plan shows where each forced move should go, so that it is made only once.
+        replicas::improve(&mut layout, None);
+        budget.iter_mut().for_each(|budget| budget.keep_forced_moves(&mut layout));
+    } else {
+        replicas::improve(&mut layout, budget.as_mut());
+    }
+    leaders::choose(&mut layout, budget.is_none_or(|budget| !budget.has_refused));
     layout.into_moves()
 }

@@ -76,6 +76,11 @@ pub(super) trait Seating {
     fn cost(&self, seat: Seat, from: Node, to: Node) -> i32;
     fn shift(&mut self, seat: Seat, from: Node, to: Node);
 
+    /// Whether all of these seats may go to these brokers now.
+    fn admit(&mut self, _moves: &[(Seat, Node)]) -> bool {
+        true
+    }
+
     /// The seat whose move from one broker to the other does most for its topic and costs least.
     fn best_seat(&self, from: Node, to: Node) -> Option<Seat> {
         let mut best = None;
@@ -101,6 +106,10 @@ pub(super) trait Seating {
                     continue;
                 }
                 let Some((to, in_return)) = self.find_exchange(seat, from) else { continue };
+                let moves = [Some((seat, to)), in_return.map(|other| (other, from))];
+                if !self.admit(&Vec::from_iter(moves.into_iter().flatten())) {
+                    continue;
+                }
                 self.shift(seat, from, to);
                 if let Some(other) = in_return {
                     self.shift(other, to, from);

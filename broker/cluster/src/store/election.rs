@@ -36,3 +36,36 @@ impl Store {
         .await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Assignment, BrokerId, PartitionId, TopicConfig, planner::Move};
+
+    #[tokio::test]
+    async fn a_move_needs_the_current_term_the_current_assignment_and_a_topic() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open_file(&dir.path().join("metadata")).await.unwrap();
+        let name = "orders".parse().unwrap();
+        let config = TopicConfig::replicated(1);
+        let topic = store.create_topic(&name, config, vec![], None).await.unwrap().topic.id;
+        let moves = [Move {
+            partition: PartitionId { topic, index: 0 },
+            expected: Revision::default(),
+            assignment: Assignment {
+                replicas: vec![BrokerId::new("a")],
+                leader: BrokerId::new("a"),
+            },
+        }];
+
+        let deposed = store.campaign("first").await.unwrap().unwrap();
+        assert!(store.campaign("second").await.unwrap().is_none());
+        store.commit(Transaction::default().delete(&Key::Balancer)).await.unwrap();
+        let term = store.campaign("second").await.unwrap().unwrap();
+        assert!(!store.write_moves(Some(&deposed), &moves).await.unwrap());
+        assert!(store.write_moves(Some(&term), &moves).await.unwrap());
+        assert!(!store.write_moves(Some(&term), &moves).await.unwrap());
+        store.delete_topic(&name, topic).await.unwrap();
+        assert!(!store.write_moves(Some(&term), &moves).await.unwrap());
+    }
+}

@@ -1,0 +1,10 @@
+//! The store and the balancer, on a real etcd and a real file.
+//!
+//! etcd is the program named by `ETCD`, or else `etcd` on the `PATH`.
+
+mod balancer;
+mod etcd;
+mod file;
+mod fixtures;
+mod servers;
+mod store;
