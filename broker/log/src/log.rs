@@ -6,9 +6,10 @@
 
 use std::{
     fs::{self, File},
+    io,
     os::unix::fs::FileExt,
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use crate::{LogError, Offset, Reader, Run, Segment, error::At, sync_directory};
@@ -26,6 +27,8 @@ pub struct Log {
     /// The end of the log when a file was last created, whose name must be synced too.
     created_at: Option<Offset>,
     cuts: u64,
+    /// Held during a sync. The kernel reports a lost write only once, so we must remember it.
+    sync_failed: Arc<Mutex<bool>>,
 }
 
 impl Log {
@@ -39,6 +42,7 @@ impl Log {
             writers: Vec::new(),
             created_at: None,
             cuts: 0,
+            sync_failed: Arc::default(),
         }
     }
 
@@ -95,7 +99,7 @@ impl Log {
         Ok(())
     }
 
-    /// The work that makes all appended so far durable. Only one may be under way at a time.
+    /// The work that makes all appended so far durable.
     pub fn begin_sync(&self) -> Option<SyncJob> {
         (self.synced < self.end).then(|| SyncJob {
             files: self.writers.clone(),
@@ -103,6 +107,7 @@ impl Log {
             with_directory: self.created_at.is_some(),
             end: self.end,
             cuts: self.cuts,
+            failed: self.sync_failed.clone(),
         })
     }
 
@@ -183,6 +188,7 @@ pub struct SyncJob {
     with_directory: bool,
     end: Offset,
     cuts: u64,
+    failed: Arc<Mutex<bool>>,
 }
 
 /// Proof that a [`SyncJob`] ran.
@@ -191,10 +197,16 @@ pub struct Synced(SyncJob);
 
 impl SyncJob {
     pub fn run(self) -> Result<Synced, LogError> {
+        let mut failed = self.failed.lock().expect("no sync panics");
+        if std::mem::replace(&mut *failed, true) {
+            Err(io::Error::other("an earlier sync failed")).syncing(&self.directory)?;
+        }
         self.files.iter().try_for_each(|file| file.sync_data()).syncing(&self.directory)?;
         if self.with_directory {
             sync_directory(&self.directory)?;
         }
+        *failed = false;
+        drop(failed);
         Ok(Synced(self))
     }
 }

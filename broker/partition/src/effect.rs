@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use nsq_cluster::{BrokerId, PartitionState, Revision};
-use nsq_log::Position;
+use nsq_log::{Position, Sequence};
 
 use crate::{ConsumerId, ReplicaMessage};
 
@@ -37,14 +37,14 @@ pub enum Lane {
 #[error("this broker does not lead the partition")]
 pub struct NotLeader;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ConsumerEvent {
     /// The channel is committed here. The consumer may pull.
     Attached,
     /// Messages wait. Pull, for none if there is no room, so that the next consumer is told.
     Waiting,
-    /// This many of its messages timed out.
-    Expired(u32),
+    /// These messages of its timed out.
+    Expired(Vec<Sequence>),
     /// The consumer holds nothing here any more and must attach again.
     Detached,
 }

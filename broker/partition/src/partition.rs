@@ -23,6 +23,14 @@ pub struct Metadata {
     pub state: Option<Versioned<PartitionState>>,
 }
 
+impl Metadata {
+    /// Whether `broker` is wanted or in sync.
+    pub fn involves(&self, broker: &BrokerId) -> bool {
+        self.assignment.as_ref().is_some_and(|wanted| wanted.replicas.contains(broker))
+            || self.state.as_ref().is_some_and(|state| state.value.member(broker).is_some())
+    }
+}
+
 /// A leader's figures.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stats {
@@ -93,6 +101,13 @@ impl<S: Storage, W> Partition<S, W> {
     /// Such a replica does nothing, so that nothing is erased.
     pub fn is_halted(&self) -> bool {
         self.replica.journal.ledger.last_epoch() > self.replica.epoch()
+    }
+
+    /// Whether the partition has moved to other brokers, all of which hold everything.
+    pub fn is_superseded(&self) -> bool {
+        let Replica { me, assignment, .. } = &self.replica;
+        let (Some(state), Some(wanted)) = (self.replica.state(), assignment) else { return false };
+        state.covers(wanted) && state.member(me).is_none() && !self.is_halted()
     }
 
     /// How much of the log some channel has yet to read.
@@ -290,25 +305,29 @@ impl<S: Storage, W> Partition<S, W> {
         leader.channels.pull(consumer, budget, log, now, &mut sink)
     }
 
-    /// Returns the answers about messages that the consumer does not hold. `late` says that it
-    /// may have had them from an earlier leader; a FIN then still counts if it can.
+    /// Answers about messages that the consumer does not hold change nothing. `late` says that it
+    /// had them from an earlier leader; a FIN then still counts if it can.
     pub fn answer(
         &mut self,
         consumer: ConsumerId,
-        answers: &[(Sequence, Answer)],
+        answers: impl IntoIterator<Item = (Sequence, Answer)>,
         late: bool,
         now: Now,
-    ) -> Vec<(Sequence, Answer)> {
-        match &mut self.role {
-            Role::Leader(leader) => leader.channels.answer(consumer, answers, late, now),
-            Role::Follower(_) => Vec::new(),
+    ) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.channels.answer(consumer, answers.into_iter(), late, now);
         }
     }
 
     /// Takes back messages that were pulled and never reached the client.
-    pub fn give_back(&mut self, consumer: ConsumerId, sequences: &[Sequence], now: Now) {
+    pub fn give_back(
+        &mut self,
+        consumer: ConsumerId,
+        sequences: impl IntoIterator<Item = Sequence>,
+        now: Now,
+    ) {
         if let Role::Leader(leader) = &mut self.role {
-            leader.channels.give_back(consumer, sequences, now);
+            leader.channels.give_back(consumer, sequences.into_iter(), now);
         }
     }
 

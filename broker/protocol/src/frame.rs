@@ -1,6 +1,6 @@
 //! What the server sends: `u32 size`, `u32 type`, payload.
 
-use crate::{MessageId, ProtocolError};
+use crate::{MessageId, ProtocolError, bodies::length_at};
 
 const RESPONSE: u32 = 0;
 const ERROR: u32 = 1;
@@ -41,14 +41,9 @@ pub fn put_message(out: &mut Vec<u8>, id: MessageId, unix_nanos: u64, attempts: 
     out.extend_from_slice(body);
 }
 
-/// The ids in a run of frames made by [`put_message`].
-pub fn message_ids(mut frames: &[u8]) -> impl Iterator<Item = MessageId> {
-    std::iter::from_fn(move || {
-        let head: &[u8; MESSAGE_HEAD_BYTES] = frames.first_chunk()?;
-        let size = u32::from_be_bytes(*head.first_chunk()?) as usize;
-        frames = frames.get(4 + size..)?;
-        MessageId::from_hex(head.last_chunk()?)
-    })
+/// How many bytes the first `count` of these frames take.
+pub fn length_of_first(count: usize, frames: &[u8]) -> usize {
+    (0..count).fold(0, |at, _| at + 4 + length_at(frames, at).unwrap_or_default() as usize)
 }
 
 #[cfg(test)]
@@ -61,7 +56,6 @@ mod tests {
         put_message(&mut out, MessageId::new(0, 10), 7, u16::MAX, b"hi");
         assert_eq!(out, b"\0\0\0\x20\0\0\0\x02\0\0\0\0\0\0\0\x07\x7f\xff000000000000000ahi");
         put_message(&mut out, MessageId::new(1, 2), 7, 1, b"there");
-        let ids: Vec<_> = message_ids(&out).collect();
-        assert_eq!(ids, [MessageId::new(0, 10), MessageId::new(1, 2)]);
+        assert_eq!([0, 1, 2].map(|count| length_of_first(count, &out)), [0, 36, out.len()]);
     }
 }

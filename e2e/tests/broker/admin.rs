@@ -1,21 +1,23 @@
 //! Who may destroy data or change settings.
 
-use std::io::Write;
+use std::fs;
 
 use anyhow::Result;
 use nsq_cluster::TopicConfig;
-use nsq_e2e::{Broker, Cluster, Event, Http, PATIENCE, numbered};
+use nsq_e2e::{Broker, Cluster, Event, Http, PATIENCE, Sandbox, numbered};
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use crate::{LONE, broker_with, receive_exactly};
 
 const TOKEN: &str = "s3cret-token";
 
 fn broker_with_token() -> Result<Broker> {
-    let mut file = NamedTempFile::new()?;
-    writeln!(file, "{TOKEN}")?;
-    let broker = Broker::lone(&[&format!("--admin-token-file={}", file.path().display())])?;
+    let sandbox = Sandbox::for_test()?;
+    let path = sandbox.path().join("token");
+    fs::write(&path, format!("{TOKEN}\n"))?;
+    let flag = format!("--admin-token-file={}", path.display());
+    let mut broker = Broker::new(&sandbox, "nsqd", &[&flag])?;
+    broker.start()?;
     broker.create_topic(LONE)?;
     Ok(broker)
 }

@@ -9,7 +9,9 @@ pub const DEFAULT_REPLICATION_FACTOR: u32 = 3;
 pub const DEFAULT_RETENTION: Duration = Duration::from_secs(3 * 24 * 60 * 60);
 
 /// Drawn at random, so that a topic made again under an old name shares nothing with the old one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, prost::Message)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, prost::Message,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct TopicId(#[prost(fixed64, tag = "1")] pub u64);
 
@@ -77,7 +79,9 @@ impl TopicConfig {
 }
 
 /// A channel's number within its topic, from 1. Numbers are never used again.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, prost::Message)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, prost::Message,
+)]
 pub struct ChannelId(#[prost(uint64, tag = "1")] pub u64);
 
 /// A durable channel. Ephemeral ones live only in partition leaders' memory.

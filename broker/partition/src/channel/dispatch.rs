@@ -144,7 +144,7 @@ impl Dispatch {
         Pulled { count: asked.messages - left.messages, again: !left.has_room() }
     }
 
-    /// Returns whether `id` held the message. `late` says that an earlier leader may have delivered it.
+    /// `late` says that an earlier leader may have delivered it.
     #[inline]
     pub fn answer(
         &mut self,
@@ -153,7 +153,7 @@ impl Dispatch {
         answer: Answer,
         late: bool,
         now: Now,
-    ) -> bool {
+    ) {
         let lease = self.queue.recall(sequence, id);
         let finished = match (answer, lease) {
             (Answer::Finish, Some(lease)) => {
@@ -180,7 +180,6 @@ impl Dispatch {
             self.fence = UNRECORDED;
             self.queue.mark_changed();
         }
-        lease.is_some()
     }
 
     /// Takes back a message that was pulled and never passed on.
@@ -209,8 +208,9 @@ impl Dispatch {
         if alarm.passed(self.queue.next_deadline()) {
             let mut holders = self.queue.run_timers(now);
             holders.sort_unstable();
-            for held in holders.chunk_by(PartialEq::eq) {
-                effects.push(Effect::Consumer(held[0], ConsumerEvent::Expired(held.len() as u32)));
+            for held in holders.chunk_by(|a, b| a.0 == b.0) {
+                let sequences = held.iter().map(|(_, sequence)| *sequence).collect();
+                effects.push(Effect::Consumer(held[0].0, ConsumerEvent::Expired(sequences)));
             }
             self.waits_for_disk = false;
             alarm.passed(self.queue.next_deadline());

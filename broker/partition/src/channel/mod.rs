@@ -196,25 +196,26 @@ impl Channels {
         self.of(id).map_or_else(Pulled::default, |channel| channel.pull(id, budget, log, now, sink))
     }
 
-    /// Returns the answers about messages that the consumer does not hold.
     pub fn answer(
         &mut self,
         id: ConsumerId,
-        answers: &[(Sequence, Answer)],
+        answers: impl Iterator<Item = (Sequence, Answer)>,
         late: bool,
         now: Now,
-    ) -> Vec<(Sequence, Answer)> {
-        let Some(channel) = self.of(id) else { return Vec::new() };
-        answers
-            .iter()
-            .copied()
-            .filter(|&(sequence, answer)| !channel.answer(id, sequence, answer, late, now))
-            .collect()
+    ) {
+        if let Some(channel) = self.of(id) {
+            answers.for_each(|(sequence, answer)| channel.answer(id, sequence, answer, late, now));
+        }
     }
 
-    pub fn give_back(&mut self, id: ConsumerId, sequences: &[Sequence], now: Now) {
+    pub fn give_back(
+        &mut self,
+        id: ConsumerId,
+        sequences: impl Iterator<Item = Sequence>,
+        now: Now,
+    ) {
         if let Some(channel) = self.of(id) {
-            sequences.iter().for_each(|&sequence| channel.give_back(id, sequence, now));
+            sequences.for_each(|sequence| channel.give_back(id, sequence, now));
         }
     }
 

@@ -362,8 +362,8 @@ impl Queue {
             .min(self.next_timeout)
     }
 
-    /// Makes ready what is due or has timed out, and returns who held the latter.
-    pub fn run_timers(&mut self, now: Now) -> Vec<ConsumerId> {
+    /// Makes ready what is due or has timed out, and returns the latter with their holders.
+    pub fn run_timers(&mut self, now: Now) -> Vec<(ConsumerId, Sequence)> {
         while let Some(entry) =
             self.deferred.first_entry().filter(|entry| entry.key().0 <= now.instant)
         {
@@ -381,7 +381,7 @@ impl Queue {
         self.standing.timeouts += expired.len() as u64;
         let requeue = |(sequence, lease): (Sequence, Lease)| {
             self.requeue(sequence, lease, true, Duration::ZERO, now);
-            lease.terms.consumer
+            (lease.terms.consumer, sequence)
         };
         expired.into_iter().map(requeue).collect()
     }

@@ -294,7 +294,7 @@ impl World {
                     self.oracle.finished(channel, sequence);
                 }
                 self.with(broker, |partition, now| {
-                    _ = partition.answer(consumer, &[(sequence, answer)], false, now)
+                    partition.answer(consumer, [(sequence, answer)], false, now)
                 });
             }
         }

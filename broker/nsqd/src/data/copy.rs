@@ -1,0 +1,146 @@
+//! `copy.json`: what a replica's files can vouch for.
+//!
+//! The in-sync set names a copy by its id. Whenever the files may have lost something the id
+//! changes, durably and before any repair, so they can never pass for the copy that was named.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use nsq_cluster::{CopyId, TopicName};
+use nsq_log::{Offset, sync_directory};
+use serde::{Deserialize, Serialize};
+
+use super::{At, DataError, record};
+
+/// Differs after every restart of the machine. Where the kernel has none, every start counts as one.
+static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .map_or_else(|_| format!("{:032x}", rand::random::<u128>()), |id| id.trim().to_owned())
+});
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct CopyRecord {
+    /// For people who look at the files.
+    topic: TopicName,
+    id: CopyId,
+    /// Set while data may be acknowledged before it is synced.
+    unsynced_in_boot: Option<String>,
+    damaged_at: Option<Offset>,
+}
+
+#[derive(Debug)]
+pub struct CopyFile {
+    path: PathBuf,
+    record: CopyRecord,
+}
+
+impl CopyFile {
+    /// Makes the directory if there is none.
+    pub fn open(directory: &Path, topic: &TopicName) -> Result<Self, DataError> {
+        let path = directory.join("copy.json");
+        let found = match record::read(&path) {
+            Err(error @ DataError::Unreadable { .. }) => {
+                tracing::error!(%error, "this copy starts anew");
+                None
+            }
+            found => found?,
+        };
+        let Some(record) = found else { return Self::create(directory, path, topic) };
+        let mut file = Self { path, record };
+        if file.record.unsynced_in_boot.as_ref().is_some_and(|boot| *boot != *BOOT_ID) {
+            tracing::warn!(%topic, "the machine restarted while this copy held unsynced messages");
+            file.change(|record| {
+                record.id.generation += 1;
+                record.unsynced_in_boot = None;
+            })?;
+        }
+        Ok(file)
+    }
+
+    fn create(directory: &Path, path: PathBuf, topic: &TopicName) -> Result<Self, DataError> {
+        let id = CopyId { directory: rand::random(), generation: 0 };
+        let record =
+            CopyRecord { topic: topic.clone(), id, unsynced_in_boot: None, damaged_at: None };
+        fs::create_dir_all(directory).at(directory)?;
+        sync_directory(&directory.join(".."))?;
+        record::write(&path, &record)?;
+        Ok(Self { path, record })
+    }
+
+    pub fn id(&self) -> CopyId {
+        self.record.id
+    }
+
+    pub fn damaged_at(&self) -> Option<Offset> {
+        self.record.damaged_at
+    }
+
+    pub fn note_damage(&mut self, at: Offset) -> Result<(), DataError> {
+        self.change(|record| {
+            record.id.generation += 1;
+            record.damaged_at = Some(record.damaged_at.map_or(at, |known| known.min(at)));
+        })
+    }
+
+    pub fn forget_damage(&mut self) -> Result<(), DataError> {
+        self.change(|record| record.damaged_at = None)
+    }
+
+    /// Call with `true` before acknowledging unsynced data, and with `false` only after a full sync.
+    pub fn set_unsynced(&mut self, unsynced: bool) -> Result<(), DataError> {
+        self.change(|record| record.unsynced_in_boot = unsynced.then(|| BOOT_ID.clone()))
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut CopyRecord)) -> Result<(), DataError> {
+        let mut changed = self.record.clone();
+        change(&mut changed);
+        if changed != self.record {
+            record::write(&self.path, &changed)?;
+            self.record = changed;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open(directory: &Path) -> CopyFile {
+        CopyFile::open(directory, &"orders".parse().unwrap()).unwrap()
+    }
+
+    fn reboot(directory: &Path) {
+        let path = directory.join("copy.json");
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace(&*BOOT_ID, "old")).unwrap();
+    }
+
+    #[test]
+    fn only_a_reboot_with_unsynced_data_makes_another_copy_of_the_same_files() {
+        let directory = tempfile::tempdir().unwrap();
+        let first = open(directory.path()).id();
+        reboot(directory.path());
+        open(directory.path()).set_unsynced(true).unwrap();
+        assert_eq!(open(directory.path()).id(), first);
+
+        reboot(directory.path());
+        assert_eq!(open(directory.path()).id(), CopyId { generation: 1, ..first });
+        assert_eq!(open(directory.path()).id(), CopyId { generation: 1, ..first });
+    }
+
+    #[test]
+    fn an_unreadable_record_vouches_for_nothing_and_a_newer_one_is_left_alone() {
+        let directory = tempfile::tempdir().unwrap();
+        let (first, path) = (open(directory.path()).id(), directory.path().join("copy.json"));
+        fs::write(&path, "{\"format\":1,").unwrap();
+        assert_ne!(open(directory.path()).id().directory, first.directory);
+
+        fs::write(&path, "{\"format\":2}").unwrap();
+        let refusal = CopyFile::open(directory.path(), &"orders".parse().unwrap()).unwrap_err();
+        assert!(refusal.to_string().contains("format version 2"), "{refusal}");
+        assert_eq!(fs::read_to_string(&path).unwrap(), "{\"format\":2}");
+    }
+}

@@ -1,0 +1,294 @@
+//! One replica's files, as the [`Storage`] of its state machine.
+//!
+//! Appends go straight to the operating system. Whatever can take long is handed out as a job.
+//! The first error is kept and makes all later changes do nothing, until the log is opened again.
+
+use std::{collections::VecDeque, path::Path, sync::Arc};
+
+use nsq_cluster::{CopyId, Durability, Topic};
+use nsq_log::{
+    Inspection, Log, LogError, Offset, Reader, Run, SCAN_BYTES, Segment, SyncJob, Synced, TrimJob,
+};
+use nsq_partition::{Access, Storage};
+use parking_lot::Mutex;
+use tokio::task::block_in_place;
+
+use super::{DataError, Space, cache::Cache, copy::CopyFile};
+
+const SEQUENTIAL_READ_BYTES: usize = 512 << 10;
+const RANDOM_READ_BYTES: usize = 64 << 10;
+
+/// Locked while it runs, so that a cut can wait for it, or run it first.
+#[derive(Clone, Debug, Default)]
+pub struct Trim(Arc<Mutex<Option<TrimJob>>>);
+
+impl Trim {
+    fn run(&self) -> Result<(), LogError> {
+        self.0.lock().take().map_or(Ok(()), TrimJob::run)
+    }
+}
+
+/// Disk work other than syncing. It needs no access to the log.
+#[derive(Debug)]
+pub enum Chore {
+    Read { reader: Reader, bytes: usize, cuts: u64 },
+    Trim(Trim),
+}
+
+#[derive(Debug)]
+pub enum Done {
+    Read { run: Result<Option<Run>, LogError>, cuts: u64 },
+    Trim(Result<(), LogError>),
+}
+
+impl Chore {
+    pub fn run(self) -> Done {
+        match self {
+            Self::Read { mut reader, bytes, cuts } => Done::Read { run: reader.read(bytes), cuts },
+            Self::Trim(trim) => Done::Trim(trim.run()),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct LocalLog {
+    log: Log,
+    copy: CopyFile,
+    durability: Durability,
+    space: Arc<Space>,
+    cache: Cache,
+    /// Only a leader reads what it has just written.
+    pub caches_writes: bool,
+    wanted: VecDeque<(Offset, Access)>,
+    trim: Option<Trim>,
+    used_lately: bool,
+    failure: Option<DataError>,
+    /// From where the files may have lost something, until the copy's record says so.
+    lost_from: Option<Offset>,
+}
+
+impl LocalLog {
+    /// Creates or recovers the log. It is synced whole when this returns.
+    pub fn open(directory: &Path, topic: &Topic, space: Arc<Space>) -> Result<Self, DataError> {
+        let mut copy = CopyFile::open(directory, &topic.name)?;
+        let inspection = Inspection::of(directory, copy.damaged_at())?;
+        if let Some(offset) = inspection.damaged_at() {
+            tracing::error!(topic = %topic.name, path = %directory.display(), %offset, "the log is damaged");
+            copy.note_damage(offset)?;
+        }
+        let log = match inspection.open() {
+            Err(error @ LogError::Sync { .. }) => {
+                copy.note_damage(Offset(0)).and(Err(error.into()))
+            }
+            log => log.map_err(DataError::from),
+        }?;
+        let durability = topic.config.durability;
+        copy.set_unsynced(durability == Durability::Buffered)?;
+        Ok(Self {
+            log,
+            copy,
+            durability,
+            space,
+            cache: Cache::default(),
+            caches_writes: false,
+            wanted: VecDeque::new(),
+            trim: None,
+            used_lately: false,
+            failure: None,
+            lost_from: None,
+        })
+    }
+
+    /// Syncs a sound log, or records what a failed one may have lost. After an error, the files
+    /// must not be opened again until a call has succeeded.
+    pub fn close(&mut self) -> Result<(), DataError> {
+        self.set_durability(Durability::Fsync);
+        self.attempt(|this| Ok(this.log.sync()?));
+        self.lost_from.map_or(Ok(()), |offset| self.copy.note_damage(offset))
+    }
+
+    pub fn failure(&self) -> Option<&DataError> {
+        self.failure.as_ref()
+    }
+
+    fn fail(&mut self, error: DataError) {
+        let lost_from = match &error {
+            DataError::Log(LogError::Sync { .. }) => Some(self.log.synced()),
+            DataError::Log(LogError::Damaged { offset, .. }) => Some(*offset),
+            _ => None,
+        };
+        self.lost_from = self.lost_from.into_iter().chain(lost_from).min();
+        self.failure.get_or_insert(error);
+    }
+
+    fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<(), DataError>) {
+        if self.failure.is_none()
+            && let Err(error) = work(self)
+        {
+            self.fail(error);
+        }
+    }
+
+    pub fn durability(&self) -> Durability {
+        self.durability
+    }
+
+    pub fn set_durability(&mut self, durability: Durability) {
+        if durability != self.durability {
+            self.attempt(|this| {
+                block_in_place(|| {
+                    this.log.sync()?;
+                    this.copy.set_unsynced(durability == Durability::Buffered)
+                })?;
+                this.durability = durability;
+                Ok(())
+            });
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.log.segments().first().map_or(0, |first| self.log.end() - first.start)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.log.synced() == self.log.end()
+    }
+
+    pub fn begin_sync(&self) -> Option<SyncJob> {
+        self.log.begin_sync()
+    }
+
+    pub fn finish_sync(&mut self, outcome: Result<Synced, LogError>) {
+        match outcome {
+            Ok(synced) => self.attempt(|this| Ok(this.log.finish_sync(synced)?)),
+            Err(error) => self.fail(error.into()),
+        }
+    }
+
+    pub fn has_chores(&self) -> bool {
+        self.trim.is_some() || !self.wanted.is_empty()
+    }
+
+    /// One at a time. `None` if all that was wanted has become needless.
+    pub fn begin_chore(&mut self) -> Option<Chore> {
+        if let Some(trim) = &self.trim {
+            return Some(Chore::Trim(trim.clone()));
+        }
+        while let Some((offset, access)) = self.wanted.pop_front() {
+            let bytes = match access {
+                _ if self.cache.get(offset).is_some() => continue,
+                Access::Sequential => SEQUENTIAL_READ_BYTES,
+                Access::Random => RANDOM_READ_BYTES,
+            };
+            match self.log.reader(offset) {
+                Ok(Some(reader)) => {
+                    return Some(Chore::Read { reader, bytes, cuts: self.log.cuts() });
+                }
+                Ok(None) => {}
+                Err(error) => self.fail(error.into()),
+            }
+        }
+        None
+    }
+
+    pub fn finish_chore(&mut self, done: Done) {
+        match done {
+            // The bytes were cut away under the reader.
+            Done::Read { cuts, .. } if cuts != self.log.cuts() => {}
+            Done::Read { run: Ok(run), .. } => {
+                run.into_iter().for_each(|run| self.cache.push_loaded(run))
+            }
+            Done::Trim(Ok(())) => self.trim = None,
+            Done::Read { run: Err(error), .. } | Done::Trim(Err(error)) => self.fail(error.into()),
+        }
+    }
+
+    /// Gives up the open file and the memory of a log that was not used since the last call.
+    pub fn rest(&mut self) {
+        if !std::mem::take(&mut self.used_lately) {
+            self.log.close_file();
+            self.cache = Cache::default();
+        }
+    }
+
+    fn want(&mut self, offset: Offset, access: Access) {
+        if offset < self.log.end() && self.wanted.iter().all(|(wanted, _)| *wanted != offset) {
+            self.wanted.push_back((offset, access));
+        }
+    }
+}
+
+impl Storage for LocalLog {
+    fn copy(&self) -> CopyId {
+        self.copy.id()
+    }
+
+    fn segments(&self) -> &[Segment] {
+        self.log.segments()
+    }
+
+    fn stored(&self) -> Offset {
+        match self.durability {
+            Durability::Fsync => self.log.synced(),
+            Durability::Buffered => self.log.end(),
+        }
+    }
+
+    fn damaged_at(&self) -> Option<Offset> {
+        self.copy.damaged_at()
+    }
+
+    fn forget_damage(&mut self) {
+        self.attempt(|this| this.copy.forget_damage());
+    }
+
+    fn append(&mut self, run: &Run) {
+        self.used_lately = true;
+        self.space.spend(run.bytes().len() as u64);
+        self.attempt(|this| Ok(this.log.append(run)?));
+        if self.caches_writes {
+            self.cache.push_written(run.clone());
+        }
+    }
+
+    fn fetch(&mut self, offset: Offset, access: Access) -> Option<Run> {
+        self.used_lately = true;
+        let run = self.cache.get(offset);
+        match &run {
+            None => self.want(offset, access),
+            Some(run) if access == Access::Sequential && self.cache.get(run.end()).is_none() => {
+                self.want(run.end(), access)
+            }
+            Some(_) => {}
+        }
+        run
+    }
+
+    fn replay(&mut self, segment: Offset, visit: &mut dyn FnMut(&Run)) {
+        self.attempt(|this| {
+            let Some(mut reader) = this.log.reader(segment)? else { return Ok(()) };
+            block_in_place(|| {
+                while let Some(run) = reader.read(SCAN_BYTES)? {
+                    visit(&run);
+                }
+                Ok(())
+            })
+        });
+    }
+
+    fn cut(&mut self, end: Offset) {
+        (self.cache, self.wanted) = Default::default();
+        self.attempt(|this| {
+            block_in_place(|| {
+                this.trim.iter().try_for_each(Trim::run)?;
+                Ok(this.log.cut(end)?)
+            })
+        });
+    }
+
+    fn trim(&mut self, start: Offset, permit: Offset) {
+        if self.trim.is_none() && self.log.synced() >= permit {
+            self.trim = self.log.trim(start).map(|job| Trim(Arc::new(Mutex::new(Some(job)))));
+        }
+    }
+}

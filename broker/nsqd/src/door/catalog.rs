@@ -1,0 +1,79 @@
+//! Finding topics and channels, and making them on first use.
+
+use std::sync::Arc;
+
+use nsq_cluster::{ChannelName, StoreError, TopicName, TopicView};
+use tokio::time::timeout;
+
+use super::PATIENCE;
+use crate::broker::Broker;
+
+/// Why the front door did not do what a client asked.
+#[derive(Debug, thiserror::Error)]
+pub enum Refused {
+    #[error("topic {0} does not exist")]
+    NoSuchTopic(TopicName),
+    #[error("channel {0} does not exist")]
+    NoSuchChannel(ChannelName),
+    #[error("topic {0} has no partition {1}")]
+    NoSuchPartition(TopicName, u32),
+    #[error("topic {0} is ordered and has several partitions, so a publish must name one")]
+    PartitionNeeded(TopicName),
+    #[error("topic {0} is ordered, so a publish cannot be deferred")]
+    DelayOnOrdered(TopicName),
+    #[error("a disk that holds topic {0} is nearly full; consume its backlog or add space")]
+    DiskFull(TopicName),
+    #[error("topic {0} has a partition with no leader, or too few replicas in sync")]
+    Unavailable(TopicName),
+    #[error(transparent)]
+    Store(StoreError),
+}
+
+impl From<StoreError> for Refused {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::NoSuchTopic(name) => Self::NoSuchTopic(name),
+            error => Self::Store(error),
+        }
+    }
+}
+
+impl Broker {
+    pub fn topic(&self, name: &TopicName) -> Result<Arc<TopicView>, Refused> {
+        let found = self.store.view().topics.get(name).cloned();
+        found.ok_or_else(|| Refused::NoSuchTopic(name.clone()))
+    }
+
+    /// A new topic starts with `channels`.
+    pub async fn topic_on_first_use(
+        &self,
+        name: &TopicName,
+        channels: Vec<ChannelName>,
+    ) -> Result<Arc<TopicView>, Refused> {
+        match self.topic(name) {
+            Err(_) if self.options.auto_create_topics => {
+                let config = self.store.view().default_topic_config();
+                Ok(self.store.create_topic(name, config, channels, None).await?)
+            }
+            found => found,
+        }
+    }
+
+    pub async fn add_channel(
+        &self,
+        topic: &TopicName,
+        channel: &ChannelName,
+    ) -> Result<Arc<TopicView>, Refused> {
+        Ok(self.store.update_topic(topic, |topic| topic.add_channels([channel.clone()])).await?)
+    }
+
+    /// Waits until every partition takes publishes.
+    pub async fn await_writable(&self, name: &TopicName) -> Result<(), Refused> {
+        let mut views = self.store.watch();
+        let writable = views.wait_for(|view| {
+            let topic = view.topics.get(name);
+            topic.is_none_or(|topic| topic.partitions.iter().all(|it| view.takes_writes(it)))
+        });
+        timeout(PATIENCE, writable).await.map(drop).map_err(|_| Refused::Unavailable(name.clone()))
+    }
+}

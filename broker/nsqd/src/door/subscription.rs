@@ -1,0 +1,360 @@
+//! One consumer, served from all partitions of a topic on one RDY budget.
+//!
+//! Room is never parked on a partition. A leader says that messages wait, and the feeds that are
+//! due share whatever room there is, in turn.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use nsq_cluster::{ChannelName, TopicName, TopicView, View};
+use nsq_partition::{Budget, ChannelKey, Departure, Timeouts};
+use nsq_protocol::{Answer, MessageId, frame};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{
+    Backoff, ClientCounts, PATIENCE, Refused,
+    feed::{Feed, Phase},
+    mailbox::{Letter, Mailbox},
+    route::Route,
+};
+use crate::{
+    broker::Broker,
+    peer::{Attach, Delivery, FeedEvent},
+};
+
+/// How much is asked for at once, and how much may wait for the socket when more is asked for.
+const ROUND_BYTES: usize = 256 << 10;
+const LEAST_PULL_BYTES: usize = 16 << 10;
+/// How long a SUB to a channel that exists waits for partitions that are slow to answer.
+const ATTACH_WAIT: Duration = Duration::from_secs(1);
+
+/// What a consumer asks for.
+#[derive(Clone, Debug)]
+pub struct Interest {
+    pub topic: TopicName,
+    pub channel: ChannelName,
+    /// `None` for all of them.
+    pub partition: Option<u32>,
+    pub timeouts: Timeouts,
+}
+
+pub struct Subscription {
+    broker: Arc<Broker>,
+    interest: Interest,
+    views: watch::Receiver<Arc<View>>,
+    topic: Arc<TopicView>,
+    channel: ChannelKey,
+    /// By partition.
+    feeds: Vec<Feed>,
+    mailbox: Arc<Mailbox>,
+    letters: Vec<Letter>,
+    due: VecDeque<u32>,
+    /// The feeds that have something to send.
+    speaking: Vec<u32>,
+    /// Room that pulls under way have taken.
+    asked: u32,
+    retry_at: Option<Instant>,
+    backoff: Backoff,
+    pub counts: ClientCounts,
+    /// How the leaders will hear of its end.
+    pub departure: Departure,
+}
+
+impl Subscription {
+    /// Makes the topic and the channel on first use.
+    pub async fn open(broker: Arc<Broker>, interest: Interest) -> Result<Self, Refused> {
+        let Interest { topic: name, channel, partition, .. } = &interest;
+        let is_missing = |topic: &TopicView| !topic.topic.channels.contains_key(channel);
+        let creates =
+            !channel.is_ephemeral() && broker.topic(name).ok().is_none_or(|it| is_missing(&it));
+        let mut topic = match partition {
+            Some(_) => broker.topic(name)?,
+            None => {
+                let first =
+                    (creates && broker.options.auto_create_channels).then(|| channel.clone());
+                broker.topic_on_first_use(name, first.into_iter().collect()).await?
+            }
+        };
+        if let Some(index) = partition.filter(|index| *index >= topic.topic.config.partitions) {
+            return Err(Refused::NoSuchPartition(name.clone(), index));
+        }
+        if creates && is_missing(&topic) && broker.options.auto_create_channels {
+            topic = broker.add_channel(name, channel).await?;
+        }
+        let mut subscription = Self::new(broker, topic, interest)?;
+        match subscription.attached(if creates { PATIENCE } else { ATTACH_WAIT }).await {
+            Err(Refused::Unavailable(_)) if !creates => Ok(subscription),
+            attached => attached.map(|()| subscription),
+        }
+    }
+
+    /// Waits until every partition has committed the channel's record.
+    pub async fn await_channel(
+        broker: Arc<Broker>,
+        topic: Arc<TopicView>,
+        channel: ChannelName,
+    ) -> Result<(), Refused> {
+        let timeouts = Timeouts { message: PATIENCE, max: PATIENCE };
+        let interest =
+            Interest { topic: topic.topic.name.clone(), channel, partition: None, timeouts };
+        Self::new(broker, topic, interest)?.attached(PATIENCE).await
+    }
+
+    fn new(
+        broker: Arc<Broker>,
+        topic: Arc<TopicView>,
+        interest: Interest,
+    ) -> Result<Self, Refused> {
+        let mut views = broker.store.watch();
+        views.mark_changed();
+        Ok(Self {
+            channel: channel_key(&topic, &interest.channel)?,
+            broker,
+            interest,
+            views,
+            topic,
+            feeds: Vec::new(),
+            mailbox: Arc::default(),
+            letters: Vec::new(),
+            due: VecDeque::new(),
+            speaking: Vec::new(),
+            asked: 0,
+            retry_at: Some(Instant::now()),
+            backoff: Backoff::default(),
+            counts: ClientCounts::default(),
+            departure: Departure::Left,
+        })
+    }
+
+    async fn attached(&mut self, limit: Duration) -> Result<(), Refused> {
+        let attaching = async {
+            self.connect();
+            loop {
+                self.exchange(&mut Vec::new());
+                let waits = |index: u32| {
+                    matches!(self.feeds[index as usize].phase(), None | Some(Phase::Attaching))
+                };
+                if !self.partitions().any(waits) {
+                    return Ok(());
+                }
+                self.changed().await?;
+            }
+        };
+        let attached = timeout(limit, attaching).await;
+        attached.unwrap_or_else(|_| Err(Refused::Unavailable(self.interest.topic.clone())))
+    }
+
+    fn partitions(&self) -> std::ops::Range<u32> {
+        self.interest.partition.map_or(0..self.feeds.len() as u32, |index| index..index + 1)
+    }
+
+    /// Waits until there is something to [`exchange`](Self::exchange). It is safe to cancel, and
+    /// fails once the topic or the channel is deleted.
+    pub async fn changed(&mut self) -> Result<(), Refused> {
+        let retry = async { sleep_until(self.retry_at?).await.into() };
+        tokio::select! {
+            biased;
+            () = self.mailbox.filled() => {}
+            _ = self.views.changed() => self.follow_view()?,
+            Some(()) = retry => self.connect(),
+        }
+        Ok(())
+    }
+
+    fn follow_view(&mut self) -> Result<(), Refused> {
+        let Interest { topic: name, channel, .. } = &self.interest;
+        let topic = self.broker.topic(name)?;
+        if Arc::ptr_eq(&topic, &self.topic) {
+            return Ok(());
+        }
+        if topic.topic.id != self.topic.topic.id || channel_key(&topic, channel)? != self.channel {
+            return Err(Refused::NoSuchChannel(channel.clone()));
+        }
+        for index in self.partitions() {
+            let attachment = self.feeds[index as usize].attachment.as_ref();
+            if attachment.is_some_and(|attachment| attachment.route.is_outdated(&topic)) {
+                self.detach(index, Some(Departure::CutOff));
+            }
+        }
+        (self.topic, self.backoff) = (topic, Backoff::default());
+        self.connect();
+        Ok(())
+    }
+
+    /// Attaches every feed that has no leader and can reach one.
+    fn connect(&mut self) {
+        let known = self.feeds.len() as u32..self.topic.partitions.len() as u32;
+        self.feeds.extend(known.map(|index| Feed::new(self.mailbox.address(index))));
+        self.retry_at = None;
+        for index in self.partitions() {
+            if self.feeds[index as usize].attachment.is_none() {
+                match Route::find(&self.broker, &self.topic, index) {
+                    Some(route) => self.feeds[index as usize]
+                        .attach(route, Attach::new(&self.channel, self.interest.timeouts)),
+                    None => self.retry_later(),
+                }
+            }
+        }
+    }
+
+    fn retry_later(&mut self) {
+        self.retry_at.get_or_insert_with(|| Instant::now() + self.backoff.next());
+    }
+
+    fn detach(&mut self, index: u32, departure: Option<Departure>) {
+        let feed = &mut self.feeds[index as usize];
+        match feed.phase() {
+            Some(Phase::Pulling { asked }) => self.asked -= asked,
+            Some(Phase::Due) => self.due.retain(|due| *due != index),
+            _ => {}
+        }
+        self.counts.in_flight -= feed.held.len() as u32;
+        feed.detach(departure);
+        self.retry_later();
+    }
+
+    /// A feed, for adding to what it will send.
+    #[inline]
+    fn speaker(&mut self, index: u32) -> &mut Feed {
+        let feed = &mut self.feeds[index as usize];
+        if !feed.has_request() && self.speaking.last() != Some(&index) {
+            self.speaking.push(index);
+        }
+        feed
+    }
+
+    /// Returns whether the client had the message.
+    #[inline]
+    pub fn answer(&mut self, id: MessageId, answer: Answer) -> bool {
+        if id.partition() as usize >= self.feeds.len() {
+            return false;
+        }
+        let feed = self.speaker(id.partition());
+        let held_before = feed.held.len();
+        let had = feed.answer(id.sequence(), answer);
+        self.counts.in_flight -= (held_before - feed.held.len()) as u32;
+        self.counts.finishes += u64::from(had && answer == Answer::Finish);
+        self.counts.requeues += u64::from(had && matches!(answer, Answer::Requeue(_)));
+        had
+    }
+
+    /// Passes answers on, pulls while there is room, and adds the frames that have come to `out`.
+    pub fn exchange(&mut self, out: &mut Vec<u8>) {
+        self.read_letters(out);
+        loop {
+            if out.len() < ROUND_BYTES {
+                self.pull_round();
+            }
+            if self.speaking.is_empty() {
+                return;
+            }
+            self.send_requests();
+            self.read_letters(out);
+        }
+    }
+
+    pub fn send_requests(&mut self) {
+        self.speaking.drain(..).for_each(|index| self.feeds[index as usize].send());
+    }
+
+    fn room(&self) -> u32 {
+        self.counts.ready.saturating_sub(self.counts.in_flight + self.asked)
+    }
+
+    fn pull_round(&mut self) {
+        let mut turns =
+            (self.due.len() as u32).min(self.room()).min((ROUND_BYTES / LEAST_PULL_BYTES) as u32);
+        let bytes = ROUND_BYTES / turns.max(1) as usize;
+        while let Some(index) = self.due.pop_front_if(|_| turns > 0) {
+            let messages = self.room().div_ceil(turns);
+            self.speaker(index).pull(Budget { messages, bytes });
+            self.asked += messages;
+            turns -= 1;
+        }
+    }
+
+    fn read_letters(&mut self, out: &mut Vec<u8>) {
+        let mut letters = std::mem::take(&mut self.letters);
+        self.mailbox.collect(&mut letters);
+        for Letter { partition: index, consumer, event } in letters.drain(..) {
+            if self.feeds[index as usize]
+                .attachment
+                .as_ref()
+                .is_none_or(|current| current.consumer != consumer)
+            {
+                continue;
+            }
+            match event {
+                FeedEvent::Attached(()) => self.make_due(index),
+                FeedEvent::Waiting(()) if self.room() > 0 && out.len() < ROUND_BYTES => {
+                    self.make_due(index)
+                }
+                // Pulling nothing lets the leader turn to its next consumer.
+                FeedEvent::Waiting(()) => self.speaker(index).pull(Budget::default()),
+                FeedEvent::Delivered(delivery) => self.deliver(index, delivery, out),
+                FeedEvent::Expired(expiry) => {
+                    let held = &mut self.feeds[index as usize].held;
+                    let expired = expiry.sequences.iter().filter(|it| held.remove(it)).count();
+                    self.counts.in_flight -= expired as u32;
+                }
+                FeedEvent::Detached(()) => self.detach(index, None),
+            }
+        }
+        self.letters = letters;
+    }
+
+    fn make_due(&mut self, index: u32) {
+        self.feeds[index as usize].set_phase(Phase::Due);
+        self.due.push_back(index);
+    }
+
+    fn deliver(
+        &mut self,
+        index: u32,
+        Delivery { mut frames, sequences, again }: Delivery,
+        out: &mut Vec<u8>,
+    ) {
+        if let Some(Phase::Pulling { asked }) = self.feeds[index as usize].phase() {
+            self.asked -= asked;
+        }
+        // RDY may have been lowered since the pull.
+        let room = self.counts.ready.saturating_sub(self.counts.in_flight) as usize;
+        let (taken, surplus) = sequences.split_at(room.min(sequences.len()));
+        if !surplus.is_empty() {
+            frames.truncate(frame::length_of_first(taken.len(), &frames));
+            self.speaker(index).give_back(surplus);
+        }
+        let feed = &mut self.feeds[index as usize];
+        let held_before = feed.held.len();
+        feed.held.extend(taken);
+        self.counts.in_flight += (feed.held.len() - held_before) as u32;
+        self.counts.messages += taken.len() as u64;
+        match out.is_empty() && !frames.is_empty() {
+            true => *out = frames.into(),
+            false => out.extend_from_slice(&frames),
+        }
+        match again {
+            true => self.make_due(index),
+            false => feed.set_phase(Phase::Idle),
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        // What was pulled and never passed on costs no attempt.
+        self.counts.ready = 0;
+        self.read_letters(&mut Vec::new());
+        self.feeds.iter_mut().for_each(|feed| feed.detach(Some(self.departure)));
+    }
+}
+
+fn channel_key(topic: &TopicView, name: &ChannelName) -> Result<ChannelKey, Refused> {
+    match topic.topic.channels.get(name) {
+        Some(channel) => Ok(ChannelKey::Durable(channel.id)),
+        None if name.is_ephemeral() => Ok(ChannelKey::Ephemeral(name.clone())),
+        None => Err(Refused::NoSuchChannel(name.clone())),
+    }
+}

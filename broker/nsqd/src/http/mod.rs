@@ -1,0 +1,87 @@
+//! The HTTP APIs of nsqd and of nsqlookupd, each on its own port.
+
+mod admin;
+mod call;
+mod channels;
+mod lookup;
+mod publish;
+mod reply;
+mod stats;
+mod topics;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::{
+    Router,
+    extract::{ConnectInfo, Request},
+    http::{Method, StatusCode},
+    response::Response,
+    serve::ListenerExt,
+};
+use tokio::net::TcpListener;
+
+pub use self::admin::read_token;
+use self::{
+    call::Call,
+    reply::{Failure, Reply},
+};
+use crate::broker::Broker;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Nsqd,
+    Lookup,
+}
+
+/// Serves until the broker stops and the calls under way are answered.
+pub async fn serve(broker: Arc<Broker>, listener: TcpListener, api: Api) {
+    let stopping = broker.stopping.clone().cancelled_owned();
+    let handler = async move |ConnectInfo(client): ConnectInfo<SocketAddr>, request: Request| {
+        answer(broker.clone(), api, client, request).await
+    };
+    let service =
+        Router::new().fallback(handler).into_make_service_with_connect_info::<SocketAddr>();
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    axum::serve(listener, service).with_graceful_shutdown(stopping).await.ok();
+}
+
+async fn answer(broker: Arc<Broker>, api: Api, client: SocketAddr, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let outcome = async { route(Call::new(broker, api, client, &head, body)?).await }.await;
+    reply::respond(outcome, &head.headers)
+}
+
+async fn route(call: Call<'_>) -> Result<Reply, Failure> {
+    use Api::*;
+    let head = call.head;
+    let allow = |method: Method| match head.method == method {
+        true => Ok(()),
+        false => Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED")),
+    };
+    macro_rules! routes {
+        ($($method:ident $api:pat, $path:literal => $handler:expr,)*) => {
+            match (call.api, head.uri.path()) {
+                $(($api, $path) => {
+                    allow(Method::$method)?;
+                    $handler
+                })*
+                _ => Err(Failure::new(StatusCode::NOT_FOUND, "NOT_FOUND")),
+            }
+        };
+    }
+    routes! {
+        POST Nsqd, "/pub" => publish::one(call).await,
+        POST Nsqd, "/mpub" => publish::many(call).await,
+        GET _, "/ping" => Ok(Reply::OK),
+        GET _, "/info" => Ok(stats::info(&call)),
+        GET Nsqd, "/stats" => Ok(stats::report(&call)),
+        GET Lookup, "/lookup" => lookup::topic(&call),
+        GET Lookup, "/topics" => Ok(lookup::topics(&call)),
+        GET Lookup, "/channels" => lookup::channels(&call),
+        GET Lookup, "/nodes" => Ok(lookup::nodes(&call)),
+        POST _, "/topic/create" => Box::pin(topics::create(call)).await,
+        POST _, "/topic/delete" => Box::pin(topics::delete(call)).await,
+        POST _, "/channel/create" => Box::pin(channels::create(call)).await,
+        POST _, "/channel/delete" => Box::pin(channels::delete(call)).await,
+    }
+}

@@ -1,0 +1,120 @@
+//! Answers, in the forms that old and new clients read.
+
+use std::fmt::Display;
+
+use axum::{
+    body::Body,
+    http::{HeaderMap, HeaderValue, StatusCode, header},
+    response::Response,
+};
+use nsq_cluster::StoreError;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::door::Refused;
+
+const V1: &str = "application/vnd.nsq; version=1.0";
+
+pub(super) enum Reply {
+    Empty,
+    Text(std::borrow::Cow<'static, str>),
+    /// The text of an object that has at least one field.
+    Json(String),
+}
+
+impl Reply {
+    pub const OK: Self = Self::Text(std::borrow::Cow::Borrowed("OK"));
+
+    pub fn json(object: impl Serialize) -> Self {
+        Self::Json(serde_json::to_string(&object).expect("plain fields serialize"))
+    }
+}
+
+pub(super) struct Failure {
+    status: StatusCode,
+    /// What programs compare.
+    code: &'static str,
+    /// What people read.
+    detail: Option<String>,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, code: &'static str) -> Self {
+        Self { status, code, detail: None }
+    }
+
+    pub fn bad_request(code: &'static str) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, code)
+    }
+
+    pub fn too_large(code: &'static str) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, code)
+    }
+
+    pub fn because(self, detail: impl Display) -> Self {
+        Self { detail: Some(detail.to_string()), ..self }
+    }
+}
+
+impl From<Refused> for Failure {
+    fn from(refused: Refused) -> Self {
+        let (status, code) = match &refused {
+            Refused::NoSuchTopic(_) => return Self::new(StatusCode::NOT_FOUND, "TOPIC_NOT_FOUND"),
+            Refused::NoSuchChannel(_) => {
+                return Self::new(StatusCode::NOT_FOUND, "CHANNEL_NOT_FOUND");
+            }
+            Refused::NoSuchPartition(..) => (StatusCode::NOT_FOUND, "E_TOPIC_NOT_EXIST"),
+            Refused::PartitionNeeded(_) => (StatusCode::BAD_REQUEST, "E_BAD_PARTITION"),
+            Refused::DelayOnOrdered(_) => (StatusCode::BAD_REQUEST, "INVALID_DEFER"),
+            Refused::DiskFull(_) => (StatusCode::SERVICE_UNAVAILABLE, "DISK_FULL"),
+            Refused::Store(StoreError::Invalid(_)) => (StatusCode::BAD_REQUEST, "INVALID_REQUEST"),
+            Refused::Unavailable(_) | Refused::Store(StoreError::Unavailable(_)) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE")
+            }
+            Refused::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR"),
+        };
+        Self::new(status, code).because(refused)
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Refused::from(error).into()
+    }
+}
+
+/// A caller that does not ask for version 1 gets the bare fields and the old wrapper in one
+/// object, because some such clients read only the one and some only the other.
+pub(super) fn respond(outcome: Result<Reply, Failure>, request: &HeaderMap) -> Response {
+    let bare = request.get(header::ACCEPT).is_some_and(|accept| accept == V1);
+    let json = |object: String, status: StatusCode, text: &str, data: &str| {
+        let body = match bare {
+            true => object,
+            false => {
+                let (fields, status) = (&object[..object.len() - 1], status.as_u16());
+                format!(r#"{fields},"status_code":{status},"status_txt":"{text}","data":{data}}}"#)
+            }
+        };
+        (status, "application/json; charset=utf-8", Body::from(body))
+    };
+    let plain = |body| (StatusCode::OK, "text/plain; charset=utf-8", body);
+    let (status, content_type, body) = match outcome {
+        Ok(Reply::Empty) => plain(Body::empty()),
+        Ok(Reply::Text(text)) => plain(Body::from(text)),
+        Ok(Reply::Json(object)) => json(object.clone(), StatusCode::OK, "OK", &object),
+        Err(Failure { status, code, detail }) => {
+            let mut object = json!({"message": code});
+            detail.into_iter().for_each(|detail| object["detail"] = Value::String(detail));
+            json(object.to_string(), status, code, "null")
+        }
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert("x-nsq-content-type", HeaderValue::from_static("nsq; version=1.0"));
+    if status == StatusCode::UNAUTHORIZED {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}

@@ -1,0 +1,294 @@
+//! One life of one replica: a state machine behind a lock.
+//!
+//! Whichever task has an input takes the lock, advances the machine and carries out its effects,
+//! so nothing is handed to another thread. Only publishes wait: they are staged, and written
+//! together once the tasks that are ready have had their turn.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use nsq_cluster::{BrokerId, Epoch, PartitionId, PartitionState, Revision, Versioned};
+use nsq_partition::{Draft, Effect, Instant, Metadata, Now, Partition, ReplicaMessage, Stats};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, oneshot},
+    task::yield_now,
+    time::sleep,
+};
+use tokio_util::task::TaskTracker;
+
+use super::{consumers::Consumers, disk_jobs::DiskJobs};
+use crate::{
+    broker::Broker,
+    clock,
+    data::{DataError, DiskReport, LocalLog},
+    peer::{Link, Outcome, Refusal},
+};
+
+const SEGMENT_BYTES: u64 = 64 << 20;
+/// More than this is written at once, while it is still in the processor's cache.
+const STAGED_BYTES: usize = 512 << 10;
+
+/// The way back to a publisher.
+pub enum Reply {
+    Local(oneshot::Sender<Outcome>),
+    Remote { link: Arc<Link>, ticket: u64 },
+}
+
+impl Reply {
+    pub fn send(self, outcome: Outcome) {
+        match self {
+            Self::Local(sender) => drop(sender.send(outcome)),
+            Self::Remote { link, ticket } => link.answer_publish(ticket, outcome),
+        }
+    }
+}
+
+pub(super) type Machine = Partition<LocalLog, Reply>;
+
+/// What a life leaves to the next.
+pub(super) struct Remains {
+    pub log: LocalLog,
+    pub state: Option<Versioned<PartitionState>>,
+}
+
+pub(super) struct Core {
+    /// `None` once this life has ended.
+    pub machine: Option<Machine>,
+    remains: Option<Remains>,
+    pub consumers: Consumers,
+    pub disk_jobs: DiskJobs,
+    /// The driver wakes then at the latest.
+    wake_at: Instant,
+    staged_bytes: usize,
+    backlog_limit: Option<u64>,
+}
+
+impl Core {
+    pub fn log(&mut self) -> Option<&mut LocalLog> {
+        self.machine.as_mut().map(Machine::storage).or(self.remains.as_mut().map(|it| &mut it.log))
+    }
+}
+
+pub struct Host {
+    pub id: PartitionId,
+    broker: Arc<Broker>,
+    pub(super) core: Mutex<Core>,
+    driver: Notify,
+    pub(super) disk_threads: TaskTracker,
+}
+
+impl Host {
+    /// Blocks while the log is recovered.
+    pub(super) fn open(
+        broker: Arc<Broker>,
+        id: PartitionId,
+        metadata: Metadata,
+    ) -> Result<Arc<Self>, DataError> {
+        let path = broker.data.replica_path(id);
+        let log = LocalLog::open(&path, &metadata.topic, broker.space.clone())?;
+        let mut machine =
+            Machine::open(broker.me.clone(), log, SEGMENT_BYTES, metadata, clock::now());
+        if machine.is_halted() && machine.storage().failure().is_none() {
+            let path = path.display();
+            tracing::error!(%path, "the metadata is older than this replica, which is left as it is");
+        }
+        let core = Core {
+            machine: Some(machine),
+            remains: None,
+            consumers: Consumers::default(),
+            disk_jobs: DiskJobs::default(),
+            wake_at: Instant::NEVER,
+            staged_bytes: 0,
+            backlog_limit: None,
+        };
+        let (core, disk_threads) = (Mutex::new(core), TaskTracker::new());
+        Ok(Arc::new(Self { id, broker, core, driver: Notify::new(), disk_threads }))
+    }
+
+    /// Writes staged publishes and runs timers, until the log fails.
+    pub(super) async fn drive(self: &Arc<Self>) {
+        let mut timer = pin!(sleep(Duration::ZERO));
+        let mut armed_for = Instant::NEVER;
+        loop {
+            let wake_at = {
+                let mut core = self.core.lock();
+                self.settle(&mut core, clock::now());
+                if core.machine.is_none() {
+                    return;
+                }
+                core.wake_at
+            };
+            if wake_at != armed_for && wake_at != Instant::NEVER {
+                timer.as_mut().reset(clock::timer_at(wake_at));
+            }
+            armed_for = wake_at;
+            tokio::select! {
+                biased;
+                () = self.driver.notified() => yield_now().await,
+                () = &mut timer, if armed_for != Instant::NEVER => armed_for = Instant::NEVER,
+            }
+        }
+    }
+
+    /// Ends this life, and waits for its disk jobs.
+    pub(super) async fn end(&self) -> Remains {
+        self.close(&mut self.core.lock());
+        self.disk_threads.close();
+        self.disk_threads.wait().await;
+        self.core.lock().remains.take().expect("a life ends once")
+    }
+
+    fn close(&self, core: &mut Core) {
+        let Some(machine) = core.machine.take() else { return };
+        let state = machine.state().cloned();
+        let (log, effects) = machine.close();
+        core.remains = Some(Remains { log, state });
+        effects.into_iter().for_each(|effect| self.carry_out(effect, &mut core.consumers));
+        self.driver.notify_one();
+    }
+
+    /// Gives the machine an input and acts on the result. `None` if this life has ended.
+    fn act<T>(self: &Arc<Self>, input: impl FnOnce(&mut Machine, Now) -> T) -> Option<T> {
+        let mut core = self.core.lock();
+        let now = clock::now();
+        let output = input(core.machine.as_mut()?, now);
+        self.settle(&mut core, now);
+        Some(output)
+    }
+
+    pub(super) fn settle(self: &Arc<Self>, core: &mut Core, now: Now) {
+        let Some(machine) = &mut core.machine else { return };
+        machine.storage().caches_writes = machine.is_leader();
+        let next = machine.advance(now);
+        if machine.storage().failure().is_some() {
+            return self.close(core);
+        }
+        core.staged_bytes = 0;
+        for effect in machine.effects().drain(..) {
+            match effect {
+                Effect::Swap { expected, state } => self.start_swap(expected, state),
+                effect => self.carry_out(effect, &mut core.consumers),
+            }
+        }
+        let next = next.min(core.disk_jobs.start(self, machine.storage(), now.instant));
+        if core.wake_at <= now.instant {
+            core.wake_at = Instant::NEVER;
+        }
+        if next < core.wake_at {
+            core.wake_at = next;
+            self.driver.notify_one();
+        }
+    }
+
+    fn carry_out(&self, effect: Effect<Reply>, consumers: &mut Consumers) {
+        match effect {
+            Effect::Send { to, lane, message } => {
+                if let Some(link) = self.broker.links.get(&to) {
+                    link.send_replica(lane, self.id, message);
+                }
+            }
+            Effect::Published(reply, outcome) => {
+                reply.send(outcome.map_err(|_| Refusal::NotLeader))
+            }
+            Effect::Consumer(consumer, event) => consumers.tell(consumer, event),
+            Effect::Swap { .. } => unreachable!("a life that has ended proposes nothing"),
+        }
+    }
+
+    fn start_swap(self: &Arc<Self>, expected: Revision, state: PartitionState) {
+        let host = self.clone();
+        tokio::spawn(async move {
+            let found = host.broker.store.swap_state(host.id, expected, &state).await;
+            match &found {
+                Ok(Some(found)) if found.value == state => {
+                    let in_sync: Vec<_> =
+                        state.in_sync.iter().map(|it| it.broker.as_str()).collect();
+                    let (partition, leader, epoch) = (host.id, &state.leader.broker, state.epoch);
+                    tracing::info!(%partition, %leader, %epoch, ?in_sync, "new partition state");
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    tracing::warn!(partition = %host.id, %error, "cannot change the state")
+                }
+            }
+            host.act(|machine, now| machine.swapped(found.ok().flatten(), now));
+        });
+    }
+
+    /// Returns whether this replica is no longer needed.
+    pub(super) fn configure(self: &Arc<Self>, metadata: Metadata) -> bool {
+        let superseded = self.act(|machine, now| {
+            machine.storage().set_durability(metadata.topic.config.durability);
+            machine.configure(metadata, now);
+            machine.is_superseded()
+        });
+        superseded.unwrap_or(false)
+    }
+
+    /// Begins or goes on shutting down. Returns whether stopping would cost no election.
+    pub(super) fn leave(self: &Arc<Self>, now: Now) -> bool {
+        self.act(|machine, _| {
+            machine.leave();
+            machine.has_left(now)
+        })
+        .unwrap_or(true)
+    }
+
+    pub fn publish(self: &Arc<Self>, epoch: Epoch, draft: Draft, reply: Reply) {
+        let mut core = self.core.lock();
+        let core = &mut *core;
+        let Some(machine) = &mut core.machine else { return reply.send(Err(Refusal::NotLeader)) };
+        if core.backlog_limit.is_some_and(|limit| machine.unread_bytes() >= limit) {
+            return reply.send(Err(Refusal::DiskFull));
+        }
+        let (now, first) = (clock::now(), core.staged_bytes == 0);
+        core.staged_bytes += draft.payload.len();
+        machine.publish(epoch, draft, reply, now);
+        if core.staged_bytes >= STAGED_BYTES {
+            self.settle(core, now);
+        } else if first {
+            self.driver.notify_one();
+        }
+    }
+
+    /// Call [`Host::advance`] once there is no more to receive.
+    pub fn receive(&self, from: &BrokerId, message: ReplicaMessage) {
+        if let Some(machine) = &mut self.core.lock().machine {
+            machine.receive(from, message, clock::now());
+        }
+    }
+
+    pub fn advance(self: &Arc<Self>) {
+        self.act(|_, _| ());
+    }
+
+    pub fn link_changed(self: &Arc<Self>, peer: &BrokerId, up: bool) {
+        self.act(|machine, now| machine.link_changed(peer, up, now));
+    }
+
+    /// `None` unless this replica leads.
+    pub fn stats(&self) -> Option<Stats> {
+        self.core.lock().machine.as_ref()?.stats()
+    }
+
+    /// The size of the log, and of the part that some channel has yet to read.
+    pub(super) fn sizes(&self) -> (u64, u64) {
+        let mut core = self.core.lock();
+        core.machine.as_mut().map_or((0, 0), |it| (it.storage().bytes(), it.unread_bytes()))
+    }
+
+    /// Heeds the fullest disk among the in-sync copies, and takes one step of retention.
+    pub(super) fn tidy(self: &Arc<Self>, own: DiskReport, rest: bool) {
+        let limit = self.act(|machine, now| {
+            let members = machine.state().into_iter().flat_map(|state| &state.value.in_sync);
+            let links = members.filter_map(|member| self.broker.links.get(&member.broker));
+            let worst = links.map(|link| link.disk()).fold(own, DiskReport::worst);
+            machine.tidy(worst.pressure, now);
+            if rest {
+                machine.storage().rest();
+            }
+            worst.backlog_limit.filter(|_| machine.is_leader())
+        });
+        self.core.lock().backlog_limit = limit.flatten();
+    }
+}

@@ -1,0 +1,50 @@
+//! This broker's replicas. Each is a state machine from `nsq-partition`, given a disk, a network
+//! and a clock.
+//!
+//! - `roster` follows the metadata and says which replicas to hold.
+//! - `keeper` opens one, opens it again after a disk error, and deletes it.
+//! - `host` is one life of one replica: it takes inputs and carries out effects.
+//! - `disk_jobs` and `consumers` are the host's two longer errands.
+//! - `sweep` looks after retention, disk space and idle replicas.
+
+mod consumers;
+mod disk_jobs;
+mod host;
+mod keeper;
+mod roster;
+mod sweep;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use nsq_cluster::PartitionId;
+use parking_lot::RwLock;
+
+pub use self::{
+    consumers::Outlet,
+    host::{Host, Reply},
+    roster::Roster,
+    sweep::sweep,
+};
+
+/// The replicas that are open.
+#[derive(Default)]
+pub struct Replicas(RwLock<HashMap<PartitionId, Arc<Host>>>);
+
+impl Replicas {
+    pub fn get(&self, partition: PartitionId) -> Option<Arc<Host>> {
+        self.0.read().get(&partition).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Host>> {
+        self.0.read().values().cloned().collect()
+    }
+
+    fn insert(&self, host: Arc<Host>) {
+        self.0.write().insert(host.id, host);
+    }
+
+    fn remove(&self, partition: PartitionId) {
+        self.0.write().remove(&partition);
+    }
+}

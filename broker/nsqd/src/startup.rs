@@ -1,0 +1,142 @@
+//! From flags to a broker that has its addresses, its files and its metadata.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use nsq_cluster::{BrokerId, EtcdConfig, Registration, Settings, Store, StoreError, TlsIdentity};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    net::TcpSocket,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    broker::{Broker, VERSION},
+    clock,
+    data::{DataDirectory, Space},
+    http,
+    options::{ClusterOptions, Options},
+    peer::Links,
+};
+
+const LONE_NAME: &str = "local";
+
+/// Bound and not yet listening, so that clients are refused until the broker can serve them.
+pub struct Sockets {
+    pub tcp: TcpSocket,
+    pub http: TcpSocket,
+    pub lookup: TcpSocket,
+    pub peer: Option<TcpSocket>,
+}
+
+pub async fn prepare(options: Options) -> Result<(Arc<Broker>, Sockets)> {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+    if let Some(path) = &options.admin_token_file {
+        http::read_token(path).with_context(|| format!("--admin-token-file {}", path.display()))?;
+    }
+    let cluster = &options.cluster;
+    let peer_tls = read_identity("--peer-tls-dir", cluster.peer_tls_dir.as_deref())?;
+    let data = DataDirectory::lock(&options.data_path).context("--data-path")?;
+    let sockets = Sockets {
+        tcp: bind("--tcp-address", options.tcp_address)?,
+        http: bind("--http-address", options.http_address)?,
+        lookup: bind("--lookup-address", options.lookup_address)?,
+        peer: cluster.peer_address.map(|address| bind("--peer-address", address)).transpose()?,
+    };
+
+    let (store, size) = match cluster.etcd.is_empty() {
+        true => (Store::open_file(&data.metadata_file()).await?, Some(1)),
+        false => (connect(cluster).await?, cluster.cluster_size),
+    };
+    let me = BrokerId::new(cluster.node_name.as_deref().unwrap_or(LONE_NAME));
+    let cluster_uid = store.view().cluster_uid.clone().context("the cluster has no id")?;
+    data.claim(&cluster_uid, &me)?;
+    if size.is_some() {
+        store.set_settings(Settings { size }).await?;
+    }
+    let broker = Broker {
+        me,
+        cluster_uid,
+        registration: registration(&options, &sockets)?,
+        started_at: clock::unix_seconds(),
+        limits: options.limits(),
+        options,
+        store,
+        space: Arc::new(Space::new(data.root().to_owned())),
+        data,
+        replicas: Default::default(),
+        links: Links::new(peer_tls),
+        clients: Default::default(),
+        stopping: Default::default(),
+        connections: Default::default(),
+    };
+    Ok((Arc::new(broker), sockets))
+}
+
+fn bind(flag: &str, address: SocketAddr) -> Result<TcpSocket> {
+    let bound = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        socket.set_reuseaddr(true)?;
+        socket.bind(address).map(|()| socket)
+    };
+    bound().with_context(|| format!("{flag}: cannot listen on {address}"))
+}
+
+fn read_identity(flag: &'static str, directory: Option<&Path>) -> Result<Option<TlsIdentity>> {
+    directory.map(TlsIdentity::from_dir).transpose().context(flag)
+}
+
+async fn connect(cluster: &ClusterOptions) -> Result<Store> {
+    let config = EtcdConfig {
+        endpoints: cluster.etcd.clone(),
+        cluster_id: cluster.cluster_id.clone(),
+        tls: read_identity("--etcd-tls-dir", cluster.etcd_tls_dir.as_deref())?,
+    };
+    let (deadline, mut announced) = (Instant::now() + cluster.etcd_wait, false);
+    loop {
+        match Store::connect(config.clone()).await {
+            Ok(store) => return Ok(store),
+            Err(error @ StoreError::Unavailable(_)) if Instant::now() < deadline => {
+                if !std::mem::replace(&mut announced, true) {
+                    tracing::warn!(%error, "waiting for etcd");
+                }
+                sleep(Duration::from_millis(200)).await;
+            }
+            Err(error) => bail!("--etcd {}: {error}", cluster.etcd.join(",")),
+        }
+    }
+}
+
+fn registration(options: &Options, sockets: &Sockets) -> Result<Registration> {
+    let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    // A host name could lead to an address on which we do not listen.
+    let host_of = |given: &Option<String>, bound: SocketAddr, otherwise: &str| {
+        let specific = Some(bound.ip()).filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string());
+        given.clone().or(specific).unwrap_or_else(|| otherwise.to_owned())
+    };
+    let tcp = sockets.tcp.local_addr()?;
+    let broadcast_address = host_of(&options.broadcast_address, tcp, &hostname);
+    let peer_address = sockets.peer.as_ref().map(TcpSocket::local_addr).transpose()?.map(|bound| {
+        let host = host_of(&options.cluster.peer_broadcast_address, bound, &broadcast_address);
+        match host.parse::<IpAddr>() {
+            Ok(ip) => SocketAddr::new(ip, bound.port()).to_string(),
+            Err(_) => format!("{host}:{}", bound.port()),
+        }
+    });
+    Ok(Registration {
+        broadcast_address,
+        hostname,
+        tcp_port: tcp.port(),
+        http_port: sockets.http.local_addr()?.port(),
+        lookup_port: sockets.lookup.local_addr()?.port(),
+        peer_address: peer_address.unwrap_or_default(),
+        zone: options.cluster.zone.clone(),
+        version: VERSION.into(),
+    })
+}

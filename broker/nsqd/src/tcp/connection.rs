@@ -1,0 +1,113 @@
+//! The life of one connection: it moves bytes between the socket and the session, and keeps time.
+
+use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+
+use bytes::Buf;
+use nsq_protocol::{Decoder, frame};
+use tokio::{
+    net::TcpStream,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    session::{Progress, Session},
+    socket::{Socket, Transfer},
+};
+use crate::broker::Broker;
+
+/// A client is dropped when this heartbeat would be due and it has said nothing since the first.
+const SILENT_HEARTBEATS: u32 = 3;
+/// How often a client without heartbeats is looked at.
+const TIDY_INTERVAL: Duration = Duration::from_secs(30);
+/// A client that reads no replies is not listened to.
+const MAX_UNSENT_BYTES: usize = 8 << 20;
+/// How long consumers have to finish their messages when the broker stops.
+const FINISH_GRACE: Duration = Duration::from_secs(3);
+const FLUSH_LIMIT: Duration = Duration::from_secs(10);
+
+struct Connection {
+    socket: Socket,
+    decoder: Decoder,
+    session: Session,
+    /// No more commands will be read.
+    ended: bool,
+}
+
+pub(super) async fn run(broker: Arc<Broker>, stream: TcpStream, address: SocketAddr) {
+    let mut connection = Connection {
+        socket: Socket::new(stream),
+        decoder: Decoder::default(),
+        session: Session::new(broker.clone(), address),
+        ended: false,
+    };
+    if let Err(error) = connection.serve(&broker).await {
+        return tracing::debug!(client = %address, %error, "a connection broke");
+    }
+    drop(connection.session);
+    Box::pin(connection.socket.close()).await;
+}
+
+impl Connection {
+    async fn serve(&mut self, broker: &Broker) -> io::Result<()> {
+        let mut stopping = pin!(broker.stopping.child_token().cancelled_owned());
+        let mut interval = self.session.heartbeat();
+        let mut beat = pin!(sleep(interval.unwrap_or(TIDY_INTERVAL)));
+        let mut silent_beats = 0;
+        loop {
+            let hungry = self.run_commands().await?;
+            self.session.exchange(&mut self.socket.output);
+            if self.session.is_over(self.ended && hungry) {
+                return Ok(());
+            }
+            if interval != self.session.heartbeat() && !self.session.is_leaving() {
+                interval = self.session.heartbeat();
+                beat.as_mut().reset(Instant::now() + interval.unwrap_or(TIDY_INTERVAL));
+            }
+            tokio::select! {
+                biased;
+                () = &mut beat => {
+                    silent_beats += u32::from(interval.is_some() && !self.session.owes_replies());
+                    if silent_beats >= SILENT_HEARTBEATS {
+                        return Err(io::ErrorKind::TimedOut.into());
+                    }
+                    if self.session.is_leaving() && !self.session.owes_replies() {
+                        return Ok(());
+                    }
+                    if interval.is_some() {
+                        frame::put_response(&mut self.socket.output, frame::HEARTBEAT);
+                    }
+                    self.socket.shrink();
+                    beat.as_mut().reset(Instant::now() + interval.unwrap_or(TIDY_INTERVAL));
+                }
+                event = self.session.next_event() => self.session.handle(event, &mut self.socket.output),
+                transfer = self.socket.transfer(hungry && !self.ended) => match transfer? {
+                    Transfer::Wrote => {}
+                    Transfer::Read => silent_beats = 0,
+                    Transfer::Ended => self.ended = true,
+                },
+                () = &mut stopping, if !self.session.is_leaving() => {
+                    self.session.leave();
+                    beat.as_mut().reset(Instant::now() + FINISH_GRACE);
+                }
+            }
+        }
+    }
+
+    /// Runs the commands that have come. Returns whether more could be run if they came.
+    async fn run_commands(&mut self) -> io::Result<bool> {
+        while self.socket.output.len() < MAX_UNSENT_BYTES {
+            let Socket { input, output, .. } = &mut self.socket;
+            let (consumed, progress) = self.session.run(&mut self.decoder, input, output);
+            input.advance(consumed);
+            match progress {
+                Progress::NeedsInput => return Ok(true),
+                Progress::Blocked => break,
+                Progress::Subscribes(interest) => {
+                    timeout(FLUSH_LIMIT, self.socket.flush()).await??;
+                    Box::pin(self.session.subscribe(interest, &mut self.socket.output)).await;
+                }
+            }
+        }
+        Ok(false)
+    }
+}
