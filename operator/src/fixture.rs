@@ -47,14 +47,8 @@ pub fn add_orders(view: &mut View, replicas: &[u32]) {
         }),
         state: Some(Versioned { value: state, revision }),
     };
-    let topic = Topic {
-        id: TopicId(1),
-        name: "orders".parse().unwrap(),
-        config,
-        channels: Default::default(),
-        last_channel: ChannelId(0),
-        owner: Some("shop/orders".into()),
-    };
+    let owner = Some("shop/orders".into());
+    let topic = Topic { owner, ..Topic::new(TopicId(1), "orders".parse().unwrap(), config) };
     let name = topic.name.clone();
     view.topics.insert(
         name,

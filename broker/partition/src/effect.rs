@@ -58,4 +58,8 @@ pub struct Draft {
     pub count: u32,
     #[prost(bool, tag = "3")]
     pub has_delays: bool,
+    #[prost(bool, tag = "4")]
+    pub has_unique_keys: bool,
+    #[prost(bool, tag = "5")]
+    pub has_trace_ids: bool,
 }

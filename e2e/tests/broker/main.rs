@@ -25,6 +25,9 @@ mod consuming;
 mod deferral;
 mod deletion;
 mod failover;
+mod features;
+mod fork_http;
+mod fork_tcp;
 mod front_door;
 mod http_api;
 mod lookup;
@@ -35,6 +38,8 @@ mod recovery;
 mod session;
 mod startup;
 mod unfinished_work;
+mod upstream_http;
+mod upstream_tcp;
 
 use std::{
     thread,

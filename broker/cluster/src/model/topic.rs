@@ -3,10 +3,13 @@ use std::{collections::BTreeMap, fmt, num::ParseIntError, str::FromStr, time::Du
 use nsq_protocol::{ChannelName, TopicName};
 use serde::{Deserialize, Serialize};
 
+use super::{Channel, ChannelId, Listing};
+
 pub const MAX_PARTITIONS: u32 = 1024;
 pub const MAX_REPLICATION_FACTOR: u32 = 5;
 pub const DEFAULT_REPLICATION_FACTOR: u32 = 3;
 pub const DEFAULT_RETENTION: Duration = Duration::from_secs(3 * 24 * 60 * 60);
+pub const DEFAULT_DEDUPLICATION_WINDOW: Duration = Duration::from_secs(2 * 60);
 
 /// Drawn at random, so that a topic made again under an old name shares nothing with the old one.
 #[derive(
@@ -62,6 +65,27 @@ pub struct TopicConfig {
     /// How long consumed messages are kept.
     #[serde(with = "humantime_serde")]
     pub retention: Duration,
+    /// A message that repeats a unique key within this time is acknowledged and not stored.
+    #[serde(with = "humantime_serde")]
+    pub deduplication_window: Duration,
+    pub max_backlog: BacklogLimit,
+    /// Whether a SUB may create a channel, if the broker allows that too.
+    pub auto_create_channels: bool,
+}
+
+/// How far the slowest channel may fall behind, in each partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BacklogLimit {
+    pub messages: Option<u64>,
+    pub bytes: Option<u64>,
+    pub when_full: WhenFull,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WhenFull {
+    #[default]
+    Refuse,
+    DropOldest,
 }
 
 impl TopicConfig {
@@ -74,23 +98,11 @@ impl TopicConfig {
             durability: Durability::Fsync,
             ordered: false,
             retention: DEFAULT_RETENTION,
+            deduplication_window: DEFAULT_DEDUPLICATION_WINDOW,
+            max_backlog: BacklogLimit::default(),
+            auto_create_channels: true,
         }
     }
-}
-
-/// A channel's number within its topic, from 1. Numbers are never used again.
-#[derive(
-    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, prost::Message,
-)]
-pub struct ChannelId(#[prost(uint64, tag = "1")] pub u64);
-
-/// A durable channel. Ephemeral ones live only in partition leaders' memory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Channel {
-    pub id: ChannelId,
-    /// The topic had no channel before the change that added this one, so it starts with the
-    /// messages held until then. Other channels start at the end.
-    pub takes_backlog: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,16 +116,39 @@ pub struct Topic {
     pub last_channel: ChannelId,
     /// `namespace/name` of the `NsqTopic` that declares this topic.
     pub owner: Option<String>,
+    /// Publishes are taken, and held back from the channels.
+    #[serde(default)]
+    pub paused: bool,
+    /// Every message's life is recorded, not only that of messages with a trace id.
+    #[serde(default)]
+    pub traced: bool,
+    #[serde(default)]
+    pub listing: Listing,
 }
 
 impl Topic {
+    pub fn new(id: TopicId, name: TopicName, config: TopicConfig) -> Self {
+        let (channels, last_channel, listing) = Default::default();
+        Self {
+            id,
+            name,
+            config,
+            channels,
+            last_channel,
+            owner: None,
+            paused: false,
+            traced: false,
+            listing,
+        }
+    }
+
     /// Adds those of `names` that are missing.
     pub fn add_channels(&mut self, names: impl IntoIterator<Item = ChannelName>) {
         let takes_backlog = self.channels.is_empty();
         for name in names {
             self.channels.entry(name).or_insert_with(|| {
                 self.last_channel.0 += 1;
-                Channel { id: self.last_channel, takes_backlog }
+                Channel { id: self.last_channel, takes_backlog, ..Channel::default() }
             });
         }
     }

@@ -16,8 +16,8 @@ use super::{
     within,
 };
 use crate::{
-    ChannelId, ChannelName, Deletion, Revision, Topic, TopicConfig, TopicId, TopicName, TopicView,
-    Versioned, planner,
+    ChannelName, Deletion, Revision, Topic, TopicConfig, TopicId, TopicName, TopicView, Versioned,
+    planner,
 };
 
 impl Store {
@@ -30,14 +30,8 @@ impl Store {
         owner: Option<String>,
     ) -> Result<Arc<TopicView>, StoreError> {
         config.validate()?;
-        let mut topic = Topic {
-            id: TopicId(rand::random()),
-            name: name.clone(),
-            config,
-            channels: Default::default(),
-            last_channel: ChannelId(0),
-            owner,
-        };
+        let mut topic =
+            Topic { owner, ..Topic::new(TopicId(rand::random()), name.clone(), config) };
         topic.add_channels(channels);
         within(WRITE_TIMEOUT, async {
             let _turn = self.take_turn().await;

@@ -25,6 +25,18 @@ pub enum Refused {
     DiskFull(TopicName),
     #[error("topic {0} has a partition with no leader, or too few replicas in sync")]
     Unavailable(TopicName),
+    #[error("topic {0} has reached its backlog limit")]
+    BacklogFull(TopicName),
+    #[error("topic {0} has had too many unique keys within its deduplication window")]
+    TooManyKeys(TopicName),
+    #[error(
+        "channel {0} is declared without allowSkipping, so no consumer may sample, filter or skip"
+    )]
+    SkippingRefused(ChannelName),
+    #[error("this broker does not lead partition {1} of topic {0}")]
+    NotLeader(TopicName, u32),
+    #[error("there is no such message")]
+    NoSuchMessage,
     #[error(transparent)]
     Store(StoreError),
 }

@@ -15,7 +15,7 @@ pub use self::{
     catalog::Refused,
     clients::{Client, ClientCounts, Clients},
     mailbox::Address,
-    publisher::{Parcel, Publisher},
+    publisher::{Parcel, Publisher, Receipt},
     subscription::{Interest, Subscription},
 };
 

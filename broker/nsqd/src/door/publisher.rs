@@ -35,6 +35,8 @@ pub struct Parcel {
     pub draft: Draft,
 }
 
+pub type Receipt = Position;
+
 /// The topic, and the partition if the client named one.
 type Destination = (TopicId, Option<u32>);
 

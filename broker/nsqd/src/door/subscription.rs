@@ -40,6 +40,17 @@ pub struct Interest {
     pub timeouts: Timeouts,
 }
 
+impl Interest {
+    pub fn new(
+        topic: TopicName,
+        channel: ChannelName,
+        partition: Option<u32>,
+        timeouts: Timeouts,
+    ) -> Self {
+        Self { topic, channel, partition, timeouts }
+    }
+}
+
 pub struct Subscription {
     broker: Arc<Broker>,
     interest: Interest,

@@ -21,8 +21,17 @@ pub(super) async fn one(call: Call<'_>) -> Result<Reply, Failure> {
     let delay = Duration::from_millis(call.number("defer", "INVALID_DEFER", allowed)?.unwrap_or(0));
     let mut payload = Vec::with_capacity(body.len() + 12);
     Content { delay, body: &body, ..Content::default() }.put(&mut payload);
-    publish(&call, topic, Draft { payload: payload.into(), count: 1, has_delays: !delay.is_zero() })
-        .await
+    publish(
+        &call,
+        topic,
+        Draft {
+            payload: payload.into(),
+            count: 1,
+            has_delays: !delay.is_zero(),
+            ..Draft::default()
+        },
+    )
+    .await
 }
 
 pub(super) async fn many(call: Call<'_>) -> Result<Reply, Failure> {
@@ -45,6 +54,7 @@ fn binary_batch(body: &bytes::Bytes, limits: &Limits) -> Result<Draft, Failure> 
             payload: body.slice_ref(bodies.framed),
             count: bodies.count,
             has_delays: false,
+            ..Draft::default()
         }),
         Ok(None) if body.len() < 4 => {
             Err(Failure::too_large("BAD_BODY").because("the count is missing"))
@@ -73,7 +83,7 @@ fn lines(body: &[u8], limits: &Limits) -> Result<Draft, Failure> {
             count += 1;
         }
     }
-    Ok(Draft { payload: payload.into(), count, has_delays: false })
+    Ok(Draft { payload: payload.into(), count, has_delays: false, ..Draft::default() })
 }
 
 async fn publish(call: &Call<'_>, topic: TopicName, draft: Draft) -> Result<Reply, Failure> {

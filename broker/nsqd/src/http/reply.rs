@@ -67,6 +67,11 @@ impl From<Refused> for Failure {
             Refused::PartitionNeeded(_) => (StatusCode::BAD_REQUEST, "E_BAD_PARTITION"),
             Refused::DelayOnOrdered(_) => (StatusCode::BAD_REQUEST, "INVALID_DEFER"),
             Refused::DiskFull(_) => (StatusCode::SERVICE_UNAVAILABLE, "DISK_FULL"),
+            Refused::BacklogFull(_) => (StatusCode::TOO_MANY_REQUESTS, "BACKLOG_FULL"),
+            Refused::TooManyKeys(_) => (StatusCode::TOO_MANY_REQUESTS, "TOO_MANY_KEYS"),
+            Refused::SkippingRefused(_) => (StatusCode::CONFLICT, "SKIPPING_REFUSED"),
+            Refused::NotLeader(..) => (StatusCode::BAD_REQUEST, "E_FAILED_ON_NOT_LEADER"),
+            Refused::NoSuchMessage => (StatusCode::NOT_FOUND, "MESSAGE_NOT_FOUND"),
             Refused::Store(StoreError::Invalid(_)) => (StatusCode::BAD_REQUEST, "INVALID_REQUEST"),
             Refused::Unavailable(_) | Refused::Store(StoreError::Unavailable(_)) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE")

@@ -5,7 +5,7 @@
 
 use std::{future::pending, net::SocketAddr, sync::Arc, time::Duration};
 
-use nsq_log::{Content, Position};
+use nsq_log::Content;
 use nsq_partition::{Departure, Draft, Timeouts};
 use nsq_protocol::{
     Command, Decoder, ErrorCode, ProtocolError, Publish, PublishVerb, TopicName, frame,
@@ -15,7 +15,7 @@ use nsq_protocol::{
 use crate::{
     broker::{Broker, VERSION},
     clock,
-    door::{Client, Interest, Parcel, Publisher, Refused, Subscription},
+    door::{Client, Interest, Parcel, Publisher, Receipt, Refused, Subscription},
 };
 
 /// No more publishes join a batch of this size.
@@ -29,7 +29,7 @@ pub(super) enum Progress {
 }
 
 pub(super) enum Event {
-    Published(Replies, Result<Position, Refused>),
+    Published(Replies, Result<Receipt, Refused>),
     Feeds(Result<(), Refused>),
 }
 
@@ -209,7 +209,7 @@ impl Session {
                 }
                 let max = self.broker.limits.max_msg_timeout;
                 let timeouts = Timeouts { message: self.identity.msg_timeout, max };
-                return Ok(Some(Interest { topic, channel, partition, timeouts }));
+                return Ok(Some(Interest::new(topic, channel, partition, timeouts)));
             }
             (Command::Answer(_, answer), None) => return Err(misplaced(answer.verb())),
             (Command::Ready(_), None) => return Err(misplaced("RDY")),
@@ -257,7 +257,8 @@ impl Session {
             if payload.len() < payload.capacity() / 2 {
                 payload.shrink_to_fit();
             }
-            let draft = Draft { payload: payload.into(), count: messages, has_delays };
+            let draft =
+                Draft { payload: payload.into(), count: messages, has_delays, ..Draft::default() };
             self.publisher.push(Parcel { topic, partition, draft }, replies);
         }
     }

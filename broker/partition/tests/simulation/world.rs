@@ -87,14 +87,7 @@ impl World {
     pub fn new(seed: u64, config: TopicConfig) -> Self {
         let replicas: Vec<_> = (0..config.replication_factor as usize).map(name).collect();
         let buffered = config.durability == Durability::Buffered;
-        let mut topic = Topic {
-            id: TopicId(1),
-            name: "t".parse().unwrap(),
-            config,
-            channels: BTreeMap::new(),
-            last_channel: ChannelId(0),
-            owner: None,
-        };
+        let mut topic = Topic::new(TopicId(1), "t".parse().unwrap(), config);
         topic.add_channels((0..CHANNELS).map(|channel| channel.to_string().parse().unwrap()));
         let assignment = Some(Assignment { leader: name(0), replicas });
         let mut world = Self {
@@ -378,7 +371,12 @@ impl World {
                     Content { delay, body: &body.to_be_bytes(), ..Content::default() }
                         .put(&mut payload);
                 }
-                let draft = Draft { payload: payload.into(), count: count as u32, has_delays };
+                let draft = Draft {
+                    payload: payload.into(),
+                    count: count as u32,
+                    has_delays,
+                    ..Draft::default()
+                };
                 self.with(broker, |partition, now| {
                     partition.publish(epoch, draft, first..first + count, now)
                 });

@@ -60,14 +60,9 @@ impl Sketch {
     fn add_topic(&mut self, partitions: Vec<PartitionView>, replication_factor: u32) -> Arc<Topic> {
         let number = self.view.topics.len();
         let config = TopicConfig::replicated(replication_factor);
-        let topic = Arc::new(Topic {
-            id: TopicId(number as u64),
-            name: format!("{number:05}").parse().unwrap(),
-            config: TopicConfig { partitions: partitions.len() as u32, ..config },
-            channels: Default::default(),
-            last_channel: ChannelId(0),
-            owner: None,
-        });
+        let config = TopicConfig { partitions: partitions.len() as u32, ..config };
+        let name = format!("{number:05}").parse().unwrap();
+        let topic = Arc::new(Topic::new(TopicId(number as u64), name, config));
         let view = TopicView { topic: topic.clone(), revision: Revision(1), partitions };
         self.view.topics.insert(topic.name.clone(), Arc::new(view));
         topic

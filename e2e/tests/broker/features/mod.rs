@@ -1,0 +1,1 @@
+//! What neither NSQ has, and the faults that a log must survive.

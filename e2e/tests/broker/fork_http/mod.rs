@@ -1,0 +1,1 @@
+//! The HTTP APIs of the youzan fork.

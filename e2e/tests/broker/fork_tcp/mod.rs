@@ -1,0 +1,1 @@
+//! The TCP dialect of the youzan fork, in raw bytes.

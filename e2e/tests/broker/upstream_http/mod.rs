@@ -1,0 +1,1 @@
+//! The rest of upstream's HTTP APIs.
