@@ -3,24 +3,28 @@
 mod admin;
 mod call;
 mod channels;
+mod listener;
 mod lookup;
 mod publish;
 mod reply;
+mod state;
 mod stats;
 mod topics;
 
 use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
-    Router,
-    extract::{ConnectInfo, Request},
+    extract::Request,
     http::{Method, StatusCode},
     response::Response,
-    serve::ListenerExt,
 };
-use tokio::net::TcpListener;
+use nsq_cluster::{ChannelName, StoreError, TopicName};
 
-pub use self::admin::read_token;
+pub use self::{
+    admin::read_token,
+    listener::{serve, serve_tls},
+    state::State,
+};
 use self::{
     call::Call,
     reply::{Failure, Reply},
@@ -33,16 +37,14 @@ pub enum Api {
     Lookup,
 }
 
-/// Serves until the broker stops and the calls under way are answered.
-pub async fn serve(broker: Arc<Broker>, listener: TcpListener, api: Api) {
-    let stopping = broker.stopping.clone().cancelled_owned();
-    let handler = async move |ConnectInfo(client): ConnectInfo<SocketAddr>, request: Request| {
-        answer(broker.clone(), api, client, request).await
-    };
-    let service =
-        Router::new().fallback(handler).into_make_service_with_connect_info::<SocketAddr>();
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, service).with_graceful_shutdown(stopping).await.ok();
+/// The work that no request starts. It runs until it is dropped.
+pub async fn background(broker: Arc<Broker>) {
+    broker.stopping.cancelled().await;
+}
+
+/// The channels with which a new topic starts.
+pub async fn known_channels(_: &Broker, _: &TopicName) -> Result<Vec<ChannelName>, StoreError> {
+    Ok(Vec::new())
 }
 
 async fn answer(broker: Arc<Broker>, api: Api, client: SocketAddr, request: Request) -> Response {
