@@ -1,13 +1,17 @@
 //! Real server processes, each with a loopback address and a directory of its own.
 
+mod auth_server;
 mod broker;
+mod certificates;
 mod cluster;
 mod etcd;
 mod host;
 mod process;
 mod sandbox;
 
+pub use auth_server::*;
 pub use broker::*;
+pub use certificates::*;
 pub use cluster::*;
 pub use etcd::*;
 pub use host::*;
