@@ -57,6 +57,7 @@ impl Certificates {
     }
 
     /// For a client that trusts this authority, and shows a certificate if it is given a name.
+    #[expect(deprecated, reason = "ring has no post-quantum algorithms, and tests need none")]
     pub fn client_config(&self, common_name: Option<&str>) -> Result<Arc<ClientConfig>> {
         let mut roots = RootCertStore::empty();
         roots.add(self.authority.der().clone())?;
