@@ -7,6 +7,14 @@ impl View {
         self.brokers.get(broker).is_some_and(|broker| broker.live)
     }
 
+    pub fn may_hold(&self, broker: &BrokerId) -> bool {
+        self.brokers.get(broker).is_some_and(|broker| broker.live && !broker.marks.draining)
+    }
+
+    pub fn may_lead(&self, broker: &BrokerId) -> bool {
+        self.may_hold(broker) && !self.brokers[broker].marks.cordoned
+    }
+
     /// Whether the partition has a live leader and enough live copies in sync. For reports only:
     /// leases lag behind what brokers know.
     pub fn takes_writes(&self, partition: &PartitionView) -> bool {
@@ -32,19 +40,19 @@ impl BrokerView {
 }
 
 impl PartitionView {
-    pub(crate) fn wanted(&self) -> Option<&Assignment> {
+    pub fn wanted(&self) -> Option<&Assignment> {
         self.assignment.as_ref().map(|assignment| &assignment.value)
     }
 
-    pub(crate) fn actual(&self) -> Option<&PartitionState> {
+    pub fn actual(&self) -> Option<&PartitionState> {
         self.state.as_ref().map(|state| &state.value)
     }
 
-    pub(crate) fn replicas(&self) -> &[BrokerId] {
+    pub fn replicas(&self) -> &[BrokerId] {
         self.wanted().map_or(&[], |assignment| &assignment.replicas)
     }
 
-    pub(crate) fn in_sync(&self) -> impl Iterator<Item = &BrokerId> {
+    pub fn in_sync(&self) -> impl Iterator<Item = &BrokerId> {
         self.actual().into_iter().flat_map(|state| &state.in_sync).map(|member| &member.broker)
     }
 

@@ -1,8 +1,18 @@
 //! What the store accepts.
 
-use crate::{MAX_PARTITIONS, MAX_REPLICATION_FACTOR, Topic, TopicConfig};
+use std::{collections::BTreeSet, time::Duration};
+
+use crate::{
+    ChannelFilter, ChannelPolicy, MAX_PARTITIONS, MAX_REPLICATION_FACTOR, Topic, TopicConfig,
+    TopicName, View,
+};
 
 const MAX_NAME_BYTES: usize = 253;
+/// Some clients read a message's attempts as a signed 16-bit number.
+const MAX_ATTEMPTS: u32 = i16::MAX as u32;
+const MAX_DEDUPLICATION_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_FILTER_HEADERS: usize = 16;
+const MAX_FILTER_BYTES: usize = 1024;
 
 /// A value that can never be accepted, however often it is tried.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,9 +36,46 @@ impl TopicConfig {
             ("replicationFactor", self.replication_factor, MAX_REPLICATION_FACTOR),
             ("minInSync", self.min_in_sync, self.replication_factor),
         ];
-        for (field, value, most) in bounds {
-            if !(1..=most).contains(&value) {
-                let problem = format!("must be from 1 to {most}, not {value}");
+        bounds.into_iter().try_for_each(|(field, value, most)| from_one_to(field, value, most))?;
+        if self.deduplication_window > MAX_DEDUPLICATION_WINDOW {
+            return Err(InvalidConfig::new("deduplicationWindow", "must be at most 24h"));
+        }
+        not_zero("maxBacklog.messages", self.max_backlog.messages)?;
+        not_zero("maxBacklog.bytes", self.max_backlog.bytes)
+    }
+}
+
+impl ChannelPolicy {
+    pub fn validate(&self) -> Result<(), InvalidConfig> {
+        if let Some(dead_letters) = &self.dead_letters {
+            from_one_to("maxAttempts", dead_letters.max_attempts, MAX_ATTEMPTS)?;
+            if dead_letters.topic.is_ephemeral() {
+                return Err(InvalidConfig::new("deadLetterTopic", "cannot be ephemeral"));
+            }
+        }
+        self.filter.validate()
+    }
+}
+
+impl ChannelFilter {
+    /// A condition that nothing can meet would discard every message.
+    fn validate(&self) -> Result<(), InvalidConfig> {
+        if self.headers.len() > MAX_FILTER_HEADERS {
+            let problem = format!("can name at most {MAX_FILTER_HEADERS} headers");
+            return Err(InvalidConfig::new("filter.headers", problem));
+        }
+        if self.headers.keys().any(|name| !(1..=MAX_NAME_BYTES).contains(&name.len())) {
+            let problem = format!("must have names of 1 to {MAX_NAME_BYTES} bytes");
+            return Err(InvalidConfig::new("filter.headers", problem));
+        }
+        let tags = self.tags.iter().map(|values| ("filter.tags", values));
+        for (field, values) in tags.chain(self.headers.values().map(|it| ("filter.headers", it))) {
+            if values.len() > MAX_FILTER_BYTES {
+                let problem = format!("must be at most {MAX_FILTER_BYTES} bytes");
+                return Err(InvalidConfig::new(field, problem));
+            }
+            if values.split("||").any(|value| value.trim().is_empty()) {
+                let problem = format!("must be values such as `a || b`, or `*`, not {values:?}");
                 return Err(InvalidConfig::new(field, problem));
             }
         }
@@ -52,7 +99,54 @@ impl Topic {
             let problem = format!("cannot shrink from {from} to {to}");
             return Err(InvalidConfig::new("partitions", problem));
         }
-        self.config.validate()
+        self.validate()
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), InvalidConfig> {
+        self.config.validate()?;
+        self.channels.iter().try_for_each(|(name, channel)| {
+            let rate = not_zero("bytesPerSecond", channel.switches.bytes_per_second);
+            rate.and(channel.policy.validate()).map_err(|InvalidConfig { field, problem }| {
+                InvalidConfig::new(field, format!("of channel {name} {problem}"))
+            })
+        })
+    }
+
+    pub(crate) fn dead_letter_topics(&self) -> BTreeSet<&TopicName> {
+        let policies = self.channels.values().map(|channel| &channel.policy);
+        policies.filter_map(|policy| Some(&policy.dead_letters.as_ref()?.topic)).collect()
+    }
+
+    /// Refuses dead letters that could come back to this topic through those of `view`.
+    pub(crate) fn validate_dead_letters(&self, view: &View) -> Result<(), InvalidConfig> {
+        let mut seen = BTreeSet::new();
+        let mut paths = vec![(self, self.name.to_string())];
+        while let Some((topic, path)) = paths.pop() {
+            for next in topic.dead_letter_topics() {
+                let path = format!("{path} -> {next}");
+                if *next == self.name {
+                    let problem = format!("would send dead letters in a circle: {path}");
+                    return Err(InvalidConfig::new("deadLetterTopic", problem));
+                }
+                let unseen = view.topics.get(next).filter(|_| seen.insert(next));
+                paths.extend(unseen.map(|found| (&*found.topic, path)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn from_one_to(field: &'static str, value: u32, most: u32) -> Result<(), InvalidConfig> {
+    match (1..=most).contains(&value) {
+        true => Ok(()),
+        false => Err(InvalidConfig::new(field, format!("must be from 1 to {most}, not {value}"))),
+    }
+}
+
+fn not_zero(field: &'static str, limit: Option<u64>) -> Result<(), InvalidConfig> {
+    match limit {
+        Some(0) => Err(InvalidConfig::new(field, "must be above 0")),
+        _ => Ok(()),
     }
 }
 

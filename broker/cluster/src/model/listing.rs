@@ -1,6 +1,24 @@
+use std::collections::BTreeMap;
+
+use nsq_protocol::ChannelName;
 use serde::{Deserialize, Serialize};
 
-/// What the HTTP APIs remember about a topic. Replicas do not read it.
+use super::{Assignment, BrokerId};
+
+/// What the HTTP APIs remember about a topic. Replicas do not read it. Times are Unix seconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Listing {}
+pub struct Listing {
+    /// Lookups do not advertise `extend_support`, so the fork's clients use no headers.
+    pub plain: bool,
+    /// The fork's `multipart`, which only lookups repeat.
+    pub multi_part: bool,
+    /// When each broker was tombstoned. An entry outlasts the time for which it hides its broker.
+    pub tombstones: BTreeMap<BrokerId, u64>,
+    /// The last tombstone for an address under which no broker is registered.
+    pub stray_tombstone: Option<u64>,
+    /// Channels that were deleted lately, and when.
+    pub deleted_channels: BTreeMap<ChannelName, u64>,
+    /// Assignments that were chosen by hand, by partition. One counts only while it is current.
+    pub pinned: BTreeMap<u32, Assignment>,
+}

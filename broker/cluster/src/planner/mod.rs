@@ -18,7 +18,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use self::{layout::Layout, pacing::Budget};
-use crate::{Assignment, BrokerId, PartitionId, Revision, Topic, View};
+use crate::{Assignment, BrokerId, PartitionId, PartitionView, Revision, Topic, TopicView, View};
 
 /// A new assignment, to be written if the old one is still at `expected`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,10 +48,24 @@ pub(crate) enum Pace {
 
 pub(crate) fn plan(view: &View, conditions: &Conditions, pace: Pace) -> Vec<Move> {
     let topics = view.topics.values().map(|topic| &*topic.topic);
-    let layout =
-        Layout::new(view, conditions, topics, |id, _| !conditions.untouchable.contains(&id));
+    let pinned: BTreeSet<_> = view.topics.values().flat_map(|topic| pinned(view, topic)).collect();
+    let layout = Layout::new(view, conditions, topics, |id, _| {
+        !conditions.untouchable.contains(&id) && !pinned.contains(&id)
+    });
     let budget = (pace == Pace::FewAtATime).then(|| Budget::new(&layout));
     solve(layout, budget)
+}
+
+/// The partitions that were placed by hand, and that nothing forces to move.
+fn pinned<'a>(view: &'a View, topic: &'a TopicView) -> impl Iterator<Item = PartitionId> + 'a {
+    let holds = |(index, pin): &(&u32, &Assignment)| {
+        topic.partitions.get(**index as usize).and_then(PartitionView::wanted) == Some(pin)
+            && pin.replicas.len() == topic.topic.config.replication_factor as usize
+            && pin.replicas.iter().all(|broker| view.may_hold(broker))
+            && view.may_lead(&pin.leader)
+    };
+    let pins = topic.topic.listing.pinned.iter().filter(holds);
+    pins.map(|(&index, _)| PartitionId { topic: topic.topic.id, index })
 }
 
 /// Assigns those partitions of a new or grown topic that have no assignment, and moves nothing.

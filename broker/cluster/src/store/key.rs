@@ -5,6 +5,7 @@ use std::fmt;
 use crate::{BrokerId, PartitionId, TopicId, TopicName};
 
 pub(super) const ALL_PARTITIONS: &str = "partitions/";
+pub(super) const ALL_TOPICS: &str = "topics/";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Key {
@@ -68,7 +69,7 @@ impl fmt::Display for Key {
             Self::Registration(broker) => write!(f, "brokers/{broker}/registration"),
             Self::Marks(broker) => write!(f, "brokers/{broker}/marks"),
             Self::Live(broker) => write!(f, "brokers/{broker}/live"),
-            Self::Topic(name) => write!(f, "topics/{name}"),
+            Self::Topic(name) => write!(f, "{ALL_TOPICS}{name}"),
             Self::Assignment(p) => write!(f, "{ALL_PARTITIONS}{}/{}/assignment", p.topic, p.index),
             Self::State(p) => write!(f, "{ALL_PARTITIONS}{}/{}/state", p.topic, p.index),
             Self::Deletion(topic) => write!(f, "deleted/{topic}"),

@@ -14,6 +14,7 @@ mod key;
 mod lease;
 mod mirror;
 mod partitions;
+mod pins;
 mod presence;
 mod records;
 mod topics;

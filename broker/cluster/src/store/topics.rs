@@ -10,14 +10,13 @@ use tokio::{
 use super::{
     QUICK_TIMEOUT, RETRY_PAUSE, Store, StoreError, WRITE_TIMEOUT,
     backend::Transaction,
-    key::Key,
+    key::{ALL_TOPICS, Key},
     partitions::{MOVES_PER_TRANSACTION, with_moves},
     records::decode_topic,
     within,
 };
 use crate::{
-    ChannelName, Deletion, Revision, Topic, TopicConfig, TopicId, TopicName, TopicView, Versioned,
-    planner,
+    ChannelName, Deletion, Topic, TopicConfig, TopicId, TopicName, TopicView, Versioned, planner,
 };
 
 impl Store {
@@ -29,21 +28,39 @@ impl Store {
         channels: Vec<ChannelName>,
         owner: Option<String>,
     ) -> Result<Arc<TopicView>, StoreError> {
-        config.validate()?;
-        let mut topic =
-            Topic { owner, ..Topic::new(TopicId(rand::random()), name.clone(), config) };
-        topic.add_channels(channels);
+        let prepare = |topic: &mut Topic| {
+            topic.owner = owner;
+            topic.add_channels(channels);
+        };
+        self.create_topic_with(name, config, prepare).await
+    }
+
+    /// The same for a topic whose first record `prepare` fills in.
+    pub async fn create_topic_with(
+        &self,
+        name: &TopicName,
+        config: TopicConfig,
+        prepare: impl FnOnce(&mut Topic),
+    ) -> Result<Arc<TopicView>, StoreError> {
+        let mut topic = Topic::new(TopicId(rand::random()), name.clone(), config);
+        prepare(&mut topic);
+        topic.validate()?;
         within(WRITE_TIMEOUT, async {
             let _turn = self.take_turn().await;
             loop {
-                if self.read_topic(name).await?.is_some()
-                    || self.write_topic(&topic, Revision::default()).await?
-                {
+                if self.read_topic(name).await?.is_some() || self.write_topic(&topic, None).await? {
                     return self.shown(name);
                 }
             }
         })
         .await
+    }
+
+    /// The topic with every change that was made before this call, through whichever process.
+    pub async fn current_topic(&self, name: &TopicName) -> Result<Arc<TopicView>, StoreError> {
+        let missing = || StoreError::NoSuchTopic(name.clone());
+        within(WRITE_TIMEOUT, self.read_topic(name)).await?.ok_or_else(missing)?;
+        self.shown(name)
     }
 
     /// Applies `change` to the current record, again if another writer gets in between, and
@@ -53,20 +70,35 @@ impl Store {
         name: &TopicName,
         change: impl Fn(&mut Topic),
     ) -> Result<Arc<TopicView>, StoreError> {
+        let change = move |topic: &mut Topic| {
+            change(topic);
+            Ok(())
+        };
+        self.try_update_topic(name, change).await
+    }
+
+    /// The same for a change that may refuse the record it is shown.
+    pub async fn try_update_topic<E: From<StoreError>>(
+        &self,
+        name: &TopicName,
+        change: impl Fn(&mut Topic) -> Result<(), E>,
+    ) -> Result<Arc<TopicView>, E> {
         within(WRITE_TIMEOUT, async move {
             let _turn = self.take_turn().await;
             loop {
                 let missing = || StoreError::NoSuchTopic(name.clone());
                 let old = self.read_topic(name).await?.ok_or_else(missing)?;
                 let mut topic = old.value.clone();
-                change(&mut topic);
+                if let Err(refusal) = change(&mut topic) {
+                    return Ok(Err(refusal));
+                }
                 topic.validate_change_from(&old.value)?;
-                if topic == old.value || self.write_topic(&topic, old.revision).await? {
-                    return self.shown(name);
+                if topic == old.value || self.write_topic(&topic, Some(&old)).await? {
+                    return self.shown(name).map(Ok);
                 }
             }
         })
-        .await
+        .await?
     }
 
     /// Records the deletion, and removes the topic with its assignments and states, in one step.
@@ -109,11 +141,23 @@ impl Store {
     }
 
     /// False if another writer got in between.
-    async fn write_topic(&self, topic: &Topic, expected: Revision) -> Result<bool, StoreError> {
+    async fn write_topic(
+        &self,
+        topic: &Topic,
+        old: Option<&Versioned<Topic>>,
+    ) -> Result<bool, StoreError> {
         let key = Key::Topic(topic.name.clone());
         let mut moves = self.first_moves(topic);
         let first: Vec<_> = moves.drain(..moves.len().min(MOVES_PER_TRANSACTION)).collect();
-        let write = Transaction::default().if_at(&key, expected).put(&key, topic);
+        let expected = old.map(|old| old.revision).unwrap_or_default();
+        let mut write = Transaction::default().if_at(&key, expected).put(&key, topic);
+        let targets = old.map(|old| old.value.dead_letter_topics()).unwrap_or_default();
+        if !topic.dead_letter_topics().is_subset(&targets) {
+            // Two writers could each add one half of a circle.
+            let view = self.view();
+            topic.validate_dead_letters(&view)?;
+            write = write.if_none_after(ALL_TOPICS, view.revision);
+        }
         if self.commit(with_moves(write, &first)).await?.is_none() {
             return Ok(false);
         }

@@ -12,6 +12,7 @@ const NEVER: Duration = Duration::from_secs(3600);
 on_both_backends!(
     a_topic_made_before_its_brokers_is_assigned_and_topped_up,
     a_cluster_grows_to_five_and_shrinks_to_three,
+    pinned_partitions_stay_until_their_broker_leaves,
 );
 
 /// Both run until the set is dropped.
@@ -94,6 +95,27 @@ async fn a_cluster_grows_to_five_and_shrinks_to_three(store: Store) {
         store.forget_broker(&broker).await.unwrap();
     }
     assert_eq!(store.view().brokers.len(), 3);
+}
+
+async fn pinned_partitions_stay_until_their_broker_leaves(store: Store) {
+    let _tasks = [balancer(&store, "only", NEVER), brokers(&store)];
+    let _three = three_brokers(&store).await;
+    create(&store, "orders", 6, 1).await;
+    let pin_to = async |broker: &str, index| {
+        let place = |assignment: &mut Assignment| {
+            *assignment = Assignment { replicas: vec![id(broker)], leader: id(broker) };
+            Ok(())
+        };
+        store.pin_partition(&name("orders"), index, place).await
+    };
+    assert!(matches!(pin_to("unknown", 0).await, Err(StoreError::Invalid(_))));
+    for index in 0..4 {
+        pin_to("a", index).await.unwrap();
+    }
+    balanced(&store, &[4, 1, 1]).await;
+
+    store.set_marks(&id("a"), Marks { draining: true, ..Marks::default() }).await.unwrap();
+    balanced(&store, &[3, 3]).await;
 }
 
 #[tokio::test]

@@ -6,5 +6,6 @@ mod balancer;
 mod etcd;
 mod file;
 mod fixtures;
+mod policies;
 mod servers;
 mod store;
