@@ -20,6 +20,7 @@ use crate::{Epoch, Messages, Offset, Sequence, Timestamp};
 pub const HEADER_BYTES: usize = 52;
 const STARTS_SEGMENT: u8 = 1;
 const HAS_DELAYS: u8 = 2;
+const HAS_UNIQUE_KEYS: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -44,6 +45,7 @@ pub struct Header {
     /// The leader decides where files begin, so that they are the same on every replica.
     pub starts_segment: bool,
     pub has_delays: bool,
+    pub has_unique_keys: bool,
 }
 
 impl Header {
@@ -63,7 +65,9 @@ impl Header {
         }
         fields.put_u8(self.kind as u8);
         fields.put_u8(
-            u8::from(self.starts_segment) * STARTS_SEGMENT + u8::from(self.has_delays) * HAS_DELAYS,
+            u8::from(self.starts_segment) * STARTS_SEGMENT
+                + u8::from(self.has_delays) * HAS_DELAYS
+                + u8::from(self.has_unique_keys) * HAS_UNIQUE_KEYS,
         );
         let checksum = crc32c(&head[4..]);
         head[..4].copy_from_slice(&checksum.to_le_bytes());
@@ -88,6 +92,7 @@ impl Header {
             kind: kinds.into_iter().find(|known| *known as u8 == kind)?,
             starts_segment: flags & STARTS_SEGMENT != 0,
             has_delays: flags & HAS_DELAYS != 0,
+            has_unique_keys: flags & HAS_UNIQUE_KEYS != 0,
         };
         Some((header, payload_bytes as usize))
     }

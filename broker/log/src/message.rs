@@ -1,6 +1,6 @@
 //! Messages inside a batch.
 //!
-//! Each is a big-endian `u32` (4 flag bits, then the length of what follows), the optional fields
+//! Each is a big-endian `u32` (5 flag bits, then the length of what follows), the optional fields
 //! that the flags name, and the body. With no flag set this is NSQ's own framing, so the bodies of
 //! a PUB or MPUB are stored as they arrive.
 
@@ -8,17 +8,19 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 
-use crate::{Header, Sequence, Timestamp};
+use crate::{HEADER_BYTES, Header, Offset, Sequence, Timestamp};
 
-const LENGTH_BITS: u32 = 28;
+const LENGTH_BITS: u32 = 27;
 /// `u64` sequence number and `u64` timestamp of a moved message.
 const ORIGIN: u32 = 1 << 31;
 /// `u64` milliseconds from the timestamp until it is due.
 const DELAY: u32 = 1 << 30;
 /// `u64` trace id.
 const TRACE: u32 = 1 << 29;
+/// The 16-byte digest of a unique key.
+const UNIQUE: u32 = 1 << 28;
 /// `u16` length and the header's bytes.
-const HEADER: u32 = 1 << 28;
+const HEADER: u32 = 1 << 27;
 
 /// Leaves room for the optional fields.
 pub const MAX_BODY_BYTES: usize = 1 << (LENGTH_BITS - 1);
@@ -27,6 +29,7 @@ pub const MAX_BODY_BYTES: usize = 1 << (LENGTH_BITS - 1);
 pub struct Content<'a> {
     pub delay: Duration,
     pub trace_id: Option<u64>,
+    pub unique_key: Option<&'a [u8; 16]>,
     pub header: Option<&'a [u8]>,
     pub body: &'a [u8],
 }
@@ -54,6 +57,10 @@ impl Content<'_> {
             flags |= TRACE;
             out.put_u64(trace_id);
         }
+        if let Some(digest) = self.unique_key {
+            flags |= UNIQUE;
+            out.put_slice(digest);
+        }
         if let Some(header) = self.header {
             flags |= HEADER;
             out.put_u16(header.len().try_into().expect("the protocol bounds headers"));
@@ -69,6 +76,9 @@ impl Content<'_> {
 pub struct Message<'a> {
     pub sequence: Sequence,
     pub timestamp: Timestamp,
+    /// Where its own bytes lie, and how many they are.
+    pub offset: Offset,
+    pub stored_bytes: u32,
     pub content: Content<'a>,
 }
 
@@ -97,6 +107,11 @@ impl Message<'_> {
         if flags & TRACE != 0 {
             content.trace_id = Some(content.body.try_get_u64().ok()?);
         }
+        if flags & UNIQUE != 0 {
+            let digest;
+            (digest, content.body) = content.body.split_first_chunk()?;
+            content.unique_key = Some(digest);
+        }
         if flags & HEADER != 0 {
             let length = content.body.try_get_u16().ok()?;
             let header;
@@ -118,6 +133,7 @@ pub struct Bookmark {
 #[derive(Clone, Debug)]
 pub struct Messages<'a> {
     payload: &'a [u8],
+    offset: Offset,
     first_sequence: Sequence,
     timestamp: Timestamp,
     at: Bookmark,
@@ -126,7 +142,14 @@ pub struct Messages<'a> {
 impl<'a> Messages<'a> {
     pub(crate) fn new(header: &Header, payload: &'a [u8]) -> Self {
         let Header { first_sequence, timestamp, .. } = *header;
-        Self { payload, first_sequence, timestamp, at: Bookmark::default() }
+        let offset = header.offset + HEADER_BYTES as u64;
+        Self { payload, offset, first_sequence, timestamp, at: Bookmark::default() }
+    }
+
+    /// The messages in a payload that has no place in a log yet.
+    pub fn of_draft(payload: &'a [u8]) -> Self {
+        let (offset, first_sequence, timestamp, at) = Default::default();
+        Self { payload, offset, first_sequence, timestamp, at }
     }
 
     pub fn bookmark(&self) -> Bookmark {
@@ -150,6 +173,8 @@ impl<'a> Iterator for Messages<'a> {
         let mut message = Message {
             sequence: self.first_sequence + self.at.messages,
             timestamp: self.timestamp,
+            offset: self.offset + self.at.bytes as u64,
+            stored_bytes: 4 + body.len() as u32,
             content: Content { body, ..Content::default() },
         };
         if word >> LENGTH_BITS != 0 {

@@ -73,7 +73,7 @@ impl Timestamp {
 }
 
 /// A message, and a batch at or before the one that holds it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, prost::Message)]
 pub struct Position {
     #[prost(message, required, tag = "1")]
     pub sequence: Sequence,

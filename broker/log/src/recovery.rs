@@ -168,6 +168,7 @@ fn bridge(
             kind: Kind::Gap,
             starts_segment,
             has_delays: false,
+            has_unique_keys: false,
             ..*next
         };
         let mut batch = Vec::new();

@@ -28,6 +28,7 @@ impl Fixture {
             kind: Kind::Messages,
             starts_segment,
             has_delays: false,
+            has_unique_keys: false,
         }
     }
 
@@ -183,10 +184,17 @@ fn a_moved_message_keeps_all_its_fields() {
     let content = Content {
         delay: Duration::from_secs(5),
         trace_id: Some(9),
+        unique_key: Some(&[7; 16]),
         header: Some(b"{}"),
         body: b"body",
     };
-    let message = Message { sequence: Sequence(77), timestamp: Timestamp(3), content };
+    let message = Message {
+        sequence: Sequence(77),
+        timestamp: Timestamp(3),
+        offset: Offset(52),
+        stored_bytes: 60,
+        content,
+    };
     let (mut payload, mut bytes) = (Vec::new(), Vec::new());
     message.put_moved(&mut payload);
     Header { kind: Kind::Moved, ..Fixture::new().header(0, false) }.put(&payload, &mut bytes);

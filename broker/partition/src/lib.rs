@@ -14,8 +14,11 @@ mod retention;
 mod storage;
 mod time;
 
-pub use channel::{Budget, ChannelKey, ChannelStats, ConsumerId, Departure, Pulled, Timeouts};
-pub use effect::{ConsumerEvent, Draft, Effect, Lane, NotLeader};
+pub use channel::{
+    Budget, ChannelKey, ChannelStats, Command, ConsumerId, Departure, Pulled, Timeouts, Wishes,
+};
+pub use effect::{ConsumerEvent, Draft, Effect, Happening, Lane, Refusal, Step};
+pub use journal::{MAX_UNIQUE_KEYS, Target};
 pub use partition::{Metadata, Partition, Stats};
 pub use replica::ReplicaMessage;
 pub use retention::Pressure;

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use nsq_cluster::{Assignment, BrokerId, PartitionState, Revision, Topic, Versioned};
-use nsq_log::{Epoch, Message, Offset, Sequence};
-use nsq_protocol::Answer;
+use nsq_cluster::{
+    Assignment, BrokerId, ChannelId, DeadLetters, PartitionState, Revision, Topic, Versioned,
+};
+use nsq_log::{Epoch, Message, Offset, Position, Sequence};
+use nsq_protocol::{Answer, ChannelName};
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Budget, ChannelKey, ChannelStats, ConsumerEvent, ConsumerId, Departure, Draft, Effect, Instant,
-    NotLeader, Now, Pressure, Pulled, ReplicaMessage, Storage, Timeouts,
+    Budget, ChannelKey, ChannelStats, Command, ConsumerEvent, ConsumerId, Departure, Draft, Effect,
+    Instant, Now, Pressure, Pulled, Refusal, ReplicaMessage, Storage, Target, Wishes,
     journal::Journal,
     replica::{Body, Follower, Leader, Replica, Swaps},
     retention,
@@ -32,12 +35,15 @@ impl Metadata {
 }
 
 /// A leader's figures.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stats {
     pub messages: u64,
     pub body_bytes: u64,
-    /// Messages held for the first channel.
+    /// Messages held for the first channel, or while the topic is paused.
     pub backlog: u64,
+    /// What is left of the log.
+    pub start: Offset,
+    pub end: Offset,
     pub channels: Vec<ChannelStats>,
 }
 
@@ -67,12 +73,17 @@ impl<S: Storage, W> Partition<S, W> {
     ) -> Self {
         let replica = Replica {
             me,
-            journal: Journal::open(storage, segment_bytes),
+            journal: Journal::open(
+                storage,
+                segment_bytes,
+                metadata.topic.config.deduplication_window,
+            ),
             topic: metadata.topic,
             assignment: metadata.assignment,
             state: metadata.state.map(Arc::new),
             commit: Offset(0),
             leaving: false,
+            measures_latency: false,
             swaps: Swaps::default(),
             effects: Vec::new(),
         };
@@ -123,8 +134,12 @@ impl<S: Storage, W> Partition<S, W> {
         Some(Stats {
             messages: next - Sequence(1),
             body_bytes: ledger.body_bytes,
-            backlog: if ledger.channels.is_empty() { next - ledger.backlog.sequence } else { 0 },
-            channels: leader.channels.stats(next),
+            backlog: next
+                - if ledger.channels.is_empty() { ledger.backlog } else { ledger.passed_on() }
+                    .sequence,
+            start: ledger.start,
+            end: ledger.next.offset,
+            channels: leader.channels.stats(ledger),
         })
     }
 
@@ -132,6 +147,7 @@ impl<S: Storage, W> Partition<S, W> {
         let first_assignment =
             self.replica.state.is_none() && self.replica.assignment != metadata.assignment;
         (self.replica.topic, self.replica.assignment) = (metadata.topic, metadata.assignment);
+        self.replica.journal.ledger.keys.window = self.replica.topic.config.deduplication_window;
         self.learn(metadata.state, now);
         match &mut self.role {
             Role::Leader(leader) => leader.reconfigure(&mut self.replica, now),
@@ -190,10 +206,12 @@ impl<S: Storage, W> Partition<S, W> {
         let mut effects = Vec::new();
         for effect in std::mem::take(&mut self.replica.effects) {
             match effect {
-                Effect::Published(reply, _) => {
-                    effects.push(Effect::Published(reply, Err(NotLeader)))
+                Effect::Answered(reply, _) => {
+                    effects.push(Effect::Answered(reply, Err(Refusal::NotLeader)))
                 }
-                Effect::Consumer(_, ConsumerEvent::Detached) => effects.push(effect),
+                Effect::Consumer(_, ConsumerEvent::Detached | ConsumerEvent::Dismissed) => {
+                    effects.push(effect)
+                }
                 _ => {}
             }
         }
@@ -262,23 +280,35 @@ impl<S: Storage, W> Partition<S, W> {
             Role::Leader(leader) if leader.epoch == epoch => {
                 leader.publish(&mut self.replica, draft, reply, now)
             }
-            _ => self.replica.effects.push(Effect::Published(reply, Err(NotLeader))),
+            _ => self.replica.effects.push(Effect::Answered(reply, Err(Refusal::NotLeader))),
         }
     }
 
-    /// Answered by [`ConsumerEvent::Attached`] or [`ConsumerEvent::Detached`].
-    pub fn attach(
-        &mut self,
-        consumer: ConsumerId,
-        channel: ChannelKey,
-        timeouts: Timeouts,
-        now: Now,
-    ) {
-        let context = (&self.replica.journal.ledger, self.replica.topic.config.ordered);
-        let attached = match &mut self.role {
-            Role::Leader(leader) => {
-                leader.channels.attach(consumer, channel, timeouts, context, now)
+    pub fn command(&mut self, command: Command, reply: W, now: Now) {
+        match &mut self.role {
+            Role::Leader(leader) => leader.command(&mut self.replica, command, reply, now),
+            Role::Follower(_) => {
+                self.replica.effects.push(Effect::Answered(reply, Err(Refusal::NotLeader)))
             }
+        }
+    }
+
+    /// Where to start reading in order to find `target`, and the end of what is committed.
+    pub fn look_up(&self, target: Target, now: Now) -> Result<(Offset, Position), Refusal> {
+        let Role::Leader(leader) = &self.role else { return Err(Refusal::NotLeader) };
+        let (ledger, end) = (
+            &self.replica.journal.ledger,
+            leader.committed(now.instant).ok_or(Refusal::NotLeader)?,
+        );
+        let from = ledger.index.before(target).map_or(ledger.start, |landmark| landmark.offset);
+        Ok((if target == Target::End { end.offset } else { from }, end))
+    }
+
+    /// Answered by [`ConsumerEvent::Attached`] or [`ConsumerEvent::Detached`].
+    pub fn attach(&mut self, consumer: ConsumerId, channel: ChannelKey, wishes: Wishes, now: Now) {
+        let context = (&self.replica.journal.ledger, &*self.replica.topic);
+        let attached = match &mut self.role {
+            Role::Leader(leader) => leader.channels.attach(consumer, channel, wishes, context, now),
             Role::Follower(_) => false,
         };
         if !attached {
@@ -288,7 +318,7 @@ impl<S: Storage, W> Partition<S, W> {
 
     pub fn detach(&mut self, consumer: ConsumerId, departure: Departure, now: Now) {
         if let Role::Leader(leader) = &mut self.role {
-            leader.channels.detach(consumer, departure, now);
+            leader.channels.detach(consumer, departure, now, &mut self.replica.effects);
         }
     }
 
@@ -298,11 +328,49 @@ impl<S: Storage, W> Partition<S, W> {
         consumer: ConsumerId,
         budget: Budget,
         now: Now,
-        mut sink: impl FnMut(&Message<'_>, u32),
+        sink: impl FnMut(&Message<'_>, u32),
     ) -> Pulled {
         let Role::Leader(leader) = &mut self.role else { return Pulled::default() };
-        let log = (&mut self.replica.journal.storage, leader.deliverable(now.instant));
-        leader.channels.pull(consumer, budget, log, now, &mut sink)
+        let horizon = leader.horizon(&self.replica, now.instant);
+        leader.channels.pull(
+            consumer,
+            budget,
+            (&mut self.replica.journal.storage, horizon),
+            now,
+            sink,
+        )
+    }
+
+    /// Shows a channel's dead letters to `sink`, each with its failed attempts, while it wants
+    /// more and they are in memory. Returns the channel's name and policy, or `None` if it has none.
+    pub fn dead_letters(
+        &mut self,
+        channel: ChannelId,
+        sink: impl FnMut(&Message<'_>, u32) -> bool,
+    ) -> Option<(ChannelName, DeadLetters)> {
+        let Role::Leader(leader) = &mut self.role else { return None };
+        leader.channels.dead_letters(channel, &mut self.replica.journal.storage, sink)
+    }
+
+    /// Retires dead letters, once their new topic has acknowledged them.
+    pub fn bury<'a>(
+        &mut self,
+        channel: ChannelId,
+        messages: impl Iterator<Item = Message<'a>>,
+        now: Now,
+    ) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.channels.bury(channel, messages, now);
+        }
+    }
+
+    /// Whether to report [`Effect::Finished`].
+    pub fn measure_latency(&mut self, on: bool) {
+        self.replica.measures_latency = on;
+    }
+
+    pub fn topic(&self) -> &Arc<Topic> {
+        &self.replica.topic
     }
 
     /// Answers about messages that the consumer does not hold change nothing. `late` says that it
@@ -340,6 +408,7 @@ impl<S: Storage, W> Partition<S, W> {
 
     /// Takes one step towards letting go of consumed messages that have had their time.
     pub fn tidy(&mut self, pressure: Pressure, now: Now) {
+        self.replica.journal.ledger.keys.expire(now.wall);
         if let Role::Leader(leader) = &mut self.role {
             let (retention, stamp) = (self.replica.topic.config.retention, leader.stamp(now));
             retention::tidy(

@@ -12,6 +12,17 @@ impl MessageId {
         Self(u64::from(partition) << SEQUENCE_BITS | sequence)
     }
 
+    /// The number that the fork calls the internal id.
+    #[inline]
+    pub fn to_number(self) -> u64 {
+        self.0
+    }
+
+    #[inline]
+    pub fn from_number(number: u64) -> Self {
+        Self(number)
+    }
+
     #[inline]
     pub fn partition(self) -> u32 {
         (self.0 >> SEQUENCE_BITS) as u32

@@ -3,7 +3,9 @@
 mod bodies;
 mod command;
 mod error;
+mod filter;
 pub mod frame;
+pub mod header;
 mod id;
 pub mod identify;
 mod limits;
@@ -12,6 +14,7 @@ mod name;
 pub use bodies::{BatchScanner, Bodies};
 pub use command::{Answer, Command, Decoded, Decoder, Publish, PublishVerb};
 pub use error::{ErrorCode, ProtocolError};
+pub use filter::{Filter, FilterTooLarge, MAX_FILTER_BYTES};
 pub use id::MessageId;
 pub use limits::Limits;
 pub use name::{ChannelName, InvalidName, TopicName};

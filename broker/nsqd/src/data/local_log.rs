@@ -165,6 +165,11 @@ impl LocalLog {
         }
     }
 
+    /// Reads from `offset` to the end of its segment. `None` if that is not in the log.
+    pub fn reader(&mut self, offset: Offset) -> Option<Reader> {
+        self.log.reader(offset).map_err(|error| self.fail(error.into())).ok()?
+    }
+
     pub fn has_chores(&self) -> bool {
         self.trim.is_some() || !self.wanted.is_empty()
     }
@@ -180,12 +185,8 @@ impl LocalLog {
                 Access::Sequential => SEQUENTIAL_READ_BYTES,
                 Access::Random => RANDOM_READ_BYTES,
             };
-            match self.log.reader(offset) {
-                Ok(Some(reader)) => {
-                    return Some(Chore::Read { reader, bytes, cuts: self.log.cuts() });
-                }
-                Ok(None) => {}
-                Err(error) => self.fail(error.into()),
+            if let Some(reader) = self.reader(offset) {
+                return Some(Chore::Read { reader, bytes, cuts: self.log.cuts() });
             }
         }
         None

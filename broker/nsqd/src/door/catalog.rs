@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use nsq_cluster::{ChannelName, StoreError, TopicName, TopicView};
+use nsq_cluster::{ChannelName, Durability, StoreError, TopicName, TopicView};
+use nsq_partition::{ChannelKey, Refusal};
 use tokio::time::timeout;
 
 use super::PATIENCE;
@@ -17,7 +18,7 @@ pub enum Refused {
     NoSuchChannel(ChannelName),
     #[error("topic {0} has no partition {1}")]
     NoSuchPartition(TopicName, u32),
-    #[error("topic {0} is ordered and has several partitions, so a publish must name one")]
+    #[error("topic {0} has several partitions, and this needs one to be named")]
     PartitionNeeded(TopicName),
     #[error("topic {0} is ordered, so a publish cannot be deferred")]
     DelayOnOrdered(TopicName),
@@ -41,6 +42,35 @@ pub enum Refused {
     Store(StoreError),
 }
 
+impl Refused {
+    pub(super) fn from_leader(
+        refusal: Refusal,
+        topic: &TopicName,
+        channel: Option<&ChannelName>,
+    ) -> Self {
+        let topic = topic.clone();
+        match (refusal, channel.cloned()) {
+            (Refusal::DiskFull, _) => Self::DiskFull(topic),
+            (Refusal::BacklogFull, _) => Self::BacklogFull(topic),
+            (Refusal::TooManyKeys, _) => Self::TooManyKeys(topic),
+            (Refusal::NoSuchMessage, _) => Self::NoSuchMessage,
+            (Refusal::NoSuchChannel, Some(channel)) => Self::NoSuchChannel(channel),
+            (Refusal::WouldSkip, Some(channel)) => Self::SkippingRefused(channel),
+            (Refusal::NotLeader | Refusal::NoSuchChannel | Refusal::WouldSkip, _) => {
+                Self::Unavailable(topic)
+            }
+        }
+    }
+}
+
+pub(super) fn channel_key(topic: &TopicView, name: &ChannelName) -> Result<ChannelKey, Refused> {
+    match topic.topic.channels.get(name) {
+        Some(channel) => Ok(ChannelKey::Durable(channel.id)),
+        None if name.is_ephemeral() => Ok(ChannelKey::Ephemeral(name.clone())),
+        None => Err(Refused::NoSuchChannel(name.clone())),
+    }
+}
+
 impl From<StoreError> for Refused {
     fn from(error: StoreError) -> Self {
         match error {
@@ -60,11 +90,15 @@ impl Broker {
     pub async fn topic_on_first_use(
         &self,
         name: &TopicName,
-        channels: Vec<ChannelName>,
+        mut channels: Vec<ChannelName>,
     ) -> Result<Arc<TopicView>, Refused> {
         match self.topic(name) {
             Err(_) if self.options.auto_create_topics => {
-                let config = self.store.view().default_topic_config();
+                let mut config = self.store.view().default_topic_config();
+                if name.is_ephemeral() {
+                    config.durability = Durability::Buffered;
+                }
+                channels.extend(crate::http::known_channels(self, name).await?);
                 Ok(self.store.create_topic(name, config, channels, None).await?)
             }
             found => found,

@@ -73,10 +73,16 @@ impl Feed {
         self.attachment = None;
         self.request = FeedRequest::default();
         self.request.late_finishes = late;
+        let held: Vec<_> = self.held.iter().copied().collect();
+        self.orphan(&held);
+    }
+
+    /// The leader has taken these back, though the client did no wrong.
+    pub fn orphan(&mut self, sequences: &[u64]) {
         if self.orphans.len() > MAX_ORPHANS {
             self.orphans.clear();
         }
-        self.orphans.extend(self.held.drain());
+        self.orphans.extend(sequences.iter().filter(|it| self.held.remove(it)));
     }
 
     /// Returns whether the client had the message.

@@ -3,8 +3,12 @@
 
 mod catalog;
 mod clients;
+mod control;
+mod dead_letters;
 mod feed;
+mod interest;
 mod mailbox;
+mod packer;
 mod publisher;
 mod route;
 mod subscription;
@@ -14,9 +18,12 @@ use std::time::Duration;
 pub use self::{
     catalog::Refused,
     clients::{Client, ClientCounts, Clients},
+    dead_letters::{redrive, undertake},
+    interest::Interest,
     mailbox::Address,
+    packer::{Envelope, Packer},
     publisher::{Parcel, Publisher, Receipt},
-    subscription::{Interest, Subscription},
+    subscription::Subscription,
 };
 
 /// How long a client is held while a leader is found. The least patient stock client waits 15 s.

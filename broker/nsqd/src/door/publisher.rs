@@ -9,18 +9,15 @@ use std::{collections::VecDeque, pin::Pin, sync::Arc, time::Duration};
 use foldhash::HashMap;
 use futures::future::BoxFuture;
 use nsq_cluster::{Epoch, PartitionId, TopicId, TopicName, TopicView, View};
-use nsq_log::Position;
-use nsq_partition::Draft;
+use nsq_partition::{Draft, Refusal};
+use nsq_protocol::MessageId;
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, Sleep, sleep},
 };
 
 use super::{Backoff, PATIENCE, Refused, route::Route};
-use crate::{
-    broker::Broker,
-    peer::{Outcome, Refusal},
-};
+use crate::{broker::Broker, peer::Outcome};
 
 const WINDOW_BYTES: usize = 8 << 20;
 const WINDOW_PARCELS: usize = 1024;
@@ -35,9 +32,16 @@ pub struct Parcel {
     pub draft: Draft,
 }
 
-pub type Receipt = Position;
+/// Where a parcel's first message lies. For a repeated unique key, where the earlier message does.
+#[derive(Clone, Copy, Debug)]
+pub struct Receipt {
+    pub id: MessageId,
+    pub offset: u64,
+    /// Of the whole parcel.
+    pub stored_bytes: u32,
+}
 
-/// The topic, and the partition if the client named one.
+/// The topic, and the partition if the client named one or gave a key.
 type Destination = (TopicId, Option<u32>);
 
 struct Lane {
@@ -70,6 +74,8 @@ pub struct Publisher<T> {
     /// Leaders that are not asked again before the next pause.
     shunned: Vec<(PartitionId, Epoch)>,
     backoff: Backoff,
+    /// How long a publish is held while a leader is found.
+    pub patience: Duration,
     timer: Pin<Box<Sleep>>,
     creating_topic: Option<BoxFuture<'static, Result<(), Refused>>>,
 }
@@ -85,6 +91,7 @@ impl<T> Publisher<T> {
             lanes: HashMap::default(),
             shunned: Vec::new(),
             backoff: Backoff::default(),
+            patience: PATIENCE,
             timer: Box::pin(sleep(REVIEW_INTERVAL)),
             creating_topic: None,
         }
@@ -100,13 +107,13 @@ impl<T> Publisher<T> {
 
     pub fn push(&mut self, parcel: Parcel, tag: T) {
         self.bytes += parcel.draft.payload.len();
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.patience;
         self.jobs.push_back(Job { parcel, tag, deadline, stage: Stage::Unsent });
         self.dispatch();
     }
 
     /// The outcome of the oldest publish. It is safe to cancel, and must not be called when idle.
-    pub async fn next(&mut self) -> (T, Result<Position, Refused>) {
+    pub async fn next(&mut self) -> (T, Result<Receipt, Refused>) {
         let outcome = loop {
             let outcome = match &mut self.jobs[0].stage {
                 Stage::Unsent => self.wait_for_route().await.err().map(Err),
@@ -145,13 +152,12 @@ impl<T> Publisher<T> {
         let parcel = &self.jobs[job].parcel;
         let view = self.views.borrow().clone();
         let Some(topic) = view.topics.get(&parcel.topic) else { return Ok(Stage::Unsent) };
-        check(parcel, topic)?;
-        let lane = (topic.topic.id, parcel.partition);
+        let lane = (topic.topic.id, partition_for(parcel, topic)?);
         let route = match self.lanes.get(&lane) {
             Some(Lane { confirmed: false, .. }) => return Ok(Stage::Unsent),
             Some(Lane { route, .. }) => route,
             None => {
-                let Some(route) = self.choose(&view, topic, parcel.partition) else {
+                let Some(route) = self.choose(&view, topic, lane.1) else {
                     return Ok(Stage::Unsent);
                 };
                 &self.lanes.entry(lane).or_insert(Lane { route, confirmed: false }).route
@@ -206,7 +212,7 @@ impl<T> Publisher<T> {
     }
 
     /// `None` if the oldest job is still open.
-    async fn wait_for_answer(&mut self) -> Option<Result<Position, Refused>> {
+    async fn wait_for_answer(&mut self) -> Option<Result<Receipt, Refused>> {
         let Job { parcel, deadline, stage: Stage::Sent { lane, answer, doubted }, .. } =
             &mut self.jobs[0]
         else {
@@ -220,7 +226,7 @@ impl<T> Publisher<T> {
             biased;
             outcome = answer => outcome.unwrap_or(Err(Refusal::NotLeader)),
             () = &mut self.timer => {
-                let hopeless = is_hopeless(&self.lanes[&lane].route, parcel, &self.views.borrow());
+                let hopeless = is_hopeless(&self.lanes[&lane].route, &parcel.topic, lane, &self.views.borrow());
                 let given_up = std::mem::replace(doubted, hopeless) && hopeless;
                 if !given_up && Instant::now() < *deadline {
                     return None;
@@ -231,18 +237,19 @@ impl<T> Publisher<T> {
         let (topic, overdue) = (&parcel.topic, outcome.is_err() && Instant::now() >= *deadline);
         let outcome = match outcome {
             Ok(first) => {
-                self.lanes.get_mut(&lane).expect("a sent job has a lane").confirmed = true;
-                self.backoff = Backoff::default();
-                return Some(Ok(first));
+                let lane = self.lanes.get_mut(&lane).expect("a sent job has a lane");
+                (lane.confirmed, self.backoff) = (true, Backoff::default());
+                let id = MessageId::new(lane.route.partition.index, first.sequence.0);
+                let stored_bytes = parcel.draft.payload.len() as u32;
+                return Some(Ok(Receipt { id, offset: first.offset.0, stored_bytes }));
             }
-            Err(Refusal::DiskFull) => {
-                let refused = Refused::DiskFull(topic.clone());
+            Err(Refusal::NotLeader) => overdue.then(|| Err(Refused::Unavailable(topic.clone()))),
+            Err(refusal) => {
                 if !self.lanes[&lane].confirmed {
                     self.lanes.remove(&lane);
                 }
-                return Some(Err(refused));
+                return Some(Err(Refused::from_leader(refusal, topic, None)));
             }
-            Err(Refusal::NotLeader) => overdue.then(|| Err(Refused::Unavailable(topic.clone()))),
         };
         self.close_lane(lane);
         outcome
@@ -260,29 +267,43 @@ impl<T> Publisher<T> {
     }
 }
 
-fn check(
+impl Publisher<()> {
+    /// Returns the first parcel's receipt, or the first refusal.
+    pub async fn send_all(&mut self, parcels: Vec<Parcel>) -> Result<Option<Receipt>, Refused> {
+        parcels.into_iter().for_each(|parcel| self.push(parcel, ()));
+        let mut outcomes = Vec::new();
+        while !self.is_idle() {
+            outcomes.push(self.next().await.1);
+        }
+        outcomes.into_iter().try_fold(None, |first, outcome| Ok(first.or(Some(outcome?))))
+    }
+}
+
+/// `None` if any partition will do.
+fn partition_for(
     Parcel { topic: name, partition, draft }: &Parcel,
     topic: &TopicView,
-) -> Result<(), Refused> {
+) -> Result<Option<u32>, Refused> {
     let config = &topic.topic.config;
-    match partition {
-        Some(index) if *index >= config.partitions => {
-            Err(Refused::NoSuchPartition(name.clone(), *index))
-        }
+    if let Some(index) = partition.filter(|index| *index >= config.partitions) {
+        return Err(Refused::NoSuchPartition(name.clone(), index));
+    }
+    let by_key = draft.key_digest.map(|digest| (digest % u64::from(config.partitions)) as u32);
+    match by_key.or(*partition) {
         None if config.ordered && config.partitions > 1 => {
             Err(Refused::PartitionNeeded(name.clone()))
         }
         _ if config.ordered && draft.has_delays => Err(Refused::DelayOnOrdered(name.clone())),
-        _ => Ok(()),
+        chosen => Ok(chosen),
     }
 }
 
 /// Whether the leader has been replaced, or cannot commit while another partition would do.
-fn is_hopeless(route: &Route, parcel: &Parcel, view: &View) -> bool {
-    let Some(topic) = view.topics.get(&parcel.topic) else { return true };
+fn is_hopeless(route: &Route, name: &TopicName, (_, required): Destination, view: &View) -> bool {
+    let Some(topic) = view.topics.get(name) else { return true };
     let takes_writes = |partition| view.takes_writes(partition);
     route.is_outdated(topic)
-        || (parcel.partition.is_none()
+        || (required.is_none()
             && !takes_writes(&topic.partitions[route.partition.index as usize])
             && topic.partitions.iter().any(takes_writes))
 }

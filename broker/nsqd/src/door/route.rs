@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use super::Address;
 use crate::{
     broker::Broker,
-    peer::{FeedRequest, Link, Outcome},
-    replicas::{Host, Outlet, Reply},
+    peer::{FeedRequest, Link, Outcome, Question, Response},
+    replicas::{self, Host, Outlet, Reply},
 };
 
 enum Via {
@@ -59,6 +59,13 @@ impl Route {
             Via::Remote(link) => link.publish(self.partition, self.epoch, draft, reply),
         }
         answer
+    }
+
+    pub async fn ask(&self, broker: &Broker, question: Question) -> Response {
+        match &self.via {
+            Via::Local(_) => replicas::answer(broker, self.partition, question).await,
+            Via::Remote(link) => link.ask(self.partition, &question).await,
+        }
     }
 
     pub fn request(&self, consumer: ConsumerId, request: FeedRequest, address: &Address) {

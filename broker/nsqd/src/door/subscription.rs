@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use nsq_cluster::{ChannelName, TopicName, TopicView, View};
+use nsq_cluster::{ChannelName, TopicView, View};
 use nsq_partition::{Budget, ChannelKey, Departure, Timeouts};
 use nsq_protocol::{Answer, MessageId, frame};
 use tokio::{
@@ -14,14 +14,14 @@ use tokio::{
 };
 
 use super::{
-    Backoff, ClientCounts, PATIENCE, Refused,
+    Backoff, ClientCounts, Interest, PATIENCE, Refused,
     feed::{Feed, Phase},
     mailbox::{Letter, Mailbox},
     route::Route,
 };
 use crate::{
     broker::Broker,
-    peer::{Attach, Delivery, FeedEvent},
+    peer::{Delivery, FeedEvent},
 };
 
 /// How much is asked for at once, and how much may wait for the socket when more is asked for.
@@ -29,27 +29,6 @@ const ROUND_BYTES: usize = 256 << 10;
 const LEAST_PULL_BYTES: usize = 16 << 10;
 /// How long a SUB to a channel that exists waits for partitions that are slow to answer.
 const ATTACH_WAIT: Duration = Duration::from_secs(1);
-
-/// What a consumer asks for.
-#[derive(Clone, Debug)]
-pub struct Interest {
-    pub topic: TopicName,
-    pub channel: ChannelName,
-    /// `None` for all of them.
-    pub partition: Option<u32>,
-    pub timeouts: Timeouts,
-}
-
-impl Interest {
-    pub fn new(
-        topic: TopicName,
-        channel: ChannelName,
-        partition: Option<u32>,
-        timeouts: Timeouts,
-    ) -> Self {
-        Self { topic, channel, partition, timeouts }
-    }
-}
 
 pub struct Subscription {
     broker: Arc<Broker>,
@@ -68,6 +47,8 @@ pub struct Subscription {
     asked: u32,
     retry_at: Option<Instant>,
     backoff: Backoff,
+    /// A leader wants the client to connect again.
+    dismissed: bool,
     pub counts: ClientCounts,
     /// How the leaders will hear of its end.
     pub departure: Departure,
@@ -76,29 +57,23 @@ pub struct Subscription {
 impl Subscription {
     /// Makes the topic and the channel on first use.
     pub async fn open(broker: Arc<Broker>, interest: Interest) -> Result<Self, Refused> {
-        let Interest { topic: name, channel, partition, .. } = &interest;
-        let is_missing = |topic: &TopicView| !topic.topic.channels.contains_key(channel);
-        let creates =
-            !channel.is_ephemeral() && broker.topic(name).ok().is_none_or(|it| is_missing(&it));
-        let mut topic = match partition {
-            Some(_) => broker.topic(name)?,
-            None => {
-                let first =
-                    (creates && broker.options.auto_create_channels).then(|| channel.clone());
-                broker.topic_on_first_use(name, first.into_iter().collect()).await?
-            }
-        };
-        if let Some(index) = partition.filter(|index| *index >= topic.topic.config.partitions) {
-            return Err(Refused::NoSuchPartition(name.clone(), index));
-        }
-        if creates && is_missing(&topic) && broker.options.auto_create_channels {
-            topic = broker.add_channel(name, channel).await?;
-        }
+        let (topic, created) = interest.provide(&broker).await?;
         let mut subscription = Self::new(broker, topic, interest)?;
-        match subscription.attached(if creates { PATIENCE } else { ATTACH_WAIT }).await {
-            Err(Refused::Unavailable(_)) if !creates => Ok(subscription),
-            attached => attached.map(|()| subscription),
+        let Interest { start, partition, .. } = subscription.interest;
+        let needs_all = created || start.is_some();
+        match subscription.attached(if needs_all { PATIENCE } else { ATTACH_WAIT }).await {
+            Err(Refused::Unavailable(_)) if !needs_all => {}
+            attached => attached?,
         }
+        if let Some(target) = start {
+            let Self { broker, interest: Interest { topic, channel, .. }, feeds, .. } =
+                &subscription;
+            let by = |index: u32| Some(feeds.get(index as usize)?.attachment.as_ref()?.consumer);
+            // A consumer that is not attached matches nobody, so it cannot pass for an administrator.
+            let by = |index| by(index).or(Some(nsq_partition::ConsumerId(0)));
+            broker.seek_for(topic, channel, partition, target, by).await?;
+        }
+        Ok(subscription)
     }
 
     /// Waits until every partition has committed the channel's record.
@@ -108,8 +83,7 @@ impl Subscription {
         channel: ChannelName,
     ) -> Result<(), Refused> {
         let timeouts = Timeouts { message: PATIENCE, max: PATIENCE };
-        let interest =
-            Interest { topic: topic.topic.name.clone(), channel, partition: None, timeouts };
+        let interest = Interest::new(topic.topic.name.clone(), channel, None, timeouts);
         Self::new(broker, topic, interest)?.attached(PATIENCE).await
     }
 
@@ -121,7 +95,7 @@ impl Subscription {
         let mut views = broker.store.watch();
         views.mark_changed();
         Ok(Self {
-            channel: channel_key(&topic, &interest.channel)?,
+            channel: interest.admit(&broker, &topic)?,
             broker,
             interest,
             views,
@@ -134,6 +108,7 @@ impl Subscription {
             asked: 0,
             retry_at: Some(Instant::now()),
             backoff: Backoff::default(),
+            dismissed: false,
             counts: ClientCounts::default(),
             departure: Departure::Left,
         })
@@ -162,8 +137,11 @@ impl Subscription {
     }
 
     /// Waits until there is something to [`exchange`](Self::exchange). It is safe to cancel, and
-    /// fails once the topic or the channel is deleted.
+    /// fails once the connection should close.
     pub async fn changed(&mut self) -> Result<(), Refused> {
+        if self.dismissed {
+            return Err(Refused::NoSuchChannel(self.interest.channel.clone()));
+        }
         let retry = async { sleep_until(self.retry_at?).await.into() };
         tokio::select! {
             biased;
@@ -180,7 +158,9 @@ impl Subscription {
         if Arc::ptr_eq(&topic, &self.topic) {
             return Ok(());
         }
-        if topic.topic.id != self.topic.topic.id || channel_key(&topic, channel)? != self.channel {
+        if topic.topic.id != self.topic.topic.id
+            || self.interest.admit(&self.broker, &topic)? != self.channel
+        {
             return Err(Refused::NoSuchChannel(channel.clone()));
         }
         for index in self.partitions() {
@@ -203,7 +183,7 @@ impl Subscription {
             if self.feeds[index as usize].attachment.is_none() {
                 match Route::find(&self.broker, &self.topic, index) {
                     Some(route) => self.feeds[index as usize]
-                        .attach(route, Attach::new(&self.channel, self.interest.timeouts)),
+                        .attach(route, self.interest.attach(&self.channel)),
                     None => self.retry_later(),
                 }
             }
@@ -277,7 +257,7 @@ impl Subscription {
     fn pull_round(&mut self) {
         let mut turns =
             (self.due.len() as u32).min(self.room()).min((ROUND_BYTES / LEAST_PULL_BYTES) as u32);
-        let bytes = ROUND_BYTES / turns.max(1) as usize;
+        let bytes = ROUND_BYTES as i64 / i64::from(turns.max(1));
         while let Some(index) = self.due.pop_front_if(|_| turns > 0) {
             let messages = self.room().div_ceil(turns);
             self.speaker(index).pull(Budget { messages, bytes });
@@ -310,7 +290,17 @@ impl Subscription {
                     let expired = expiry.sequences.iter().filter(|it| held.remove(it)).count();
                     self.counts.in_flight -= expired as u32;
                 }
+                FeedEvent::Recalled(recall) => {
+                    let feed = &mut self.feeds[index as usize];
+                    let held_before = feed.held.len();
+                    feed.orphan(&recall.sequences);
+                    self.counts.in_flight -= (held_before - feed.held.len()) as u32;
+                }
                 FeedEvent::Detached(()) => self.detach(index, None),
+                FeedEvent::Dismissed(()) => {
+                    self.detach(index, None);
+                    self.dismissed = true;
+                }
             }
         }
         self.letters = letters;
@@ -359,13 +349,5 @@ impl Drop for Subscription {
         self.counts.ready = 0;
         self.read_letters(&mut Vec::new());
         self.feeds.iter_mut().for_each(|feed| feed.detach(Some(self.departure)));
-    }
-}
-
-fn channel_key(topic: &TopicView, name: &ChannelName) -> Result<ChannelKey, Refused> {
-    match topic.topic.channels.get(name) {
-        Some(channel) => Ok(ChannelKey::Durable(channel.id)),
-        None if name.is_ephemeral() => Ok(ChannelKey::Ephemeral(name.clone())),
-        None => Err(Refused::NoSuchChannel(name.clone())),
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use nsq_cluster::ChannelId;
 use nsq_log::Sequence;
-use nsq_partition::{Budget, ChannelKey, ConsumerEvent, Departure, Timeouts};
-use nsq_protocol::Answer;
+use nsq_partition::{Budget, ChannelKey, ConsumerEvent, Departure, Timeouts, Wishes};
+use nsq_protocol::{Answer, Filter, frame::Style};
 use prost::{Message, Oneof};
 
 /// All that a consumer has to say at one moment. The parts take effect in this order.
@@ -43,11 +43,11 @@ impl FeedRequest {
     }
 
     pub fn budget(&self) -> Option<Budget> {
-        self.pull.map(|Pull { messages, bytes }| Budget { messages, bytes: bytes as usize })
+        self.pull.map(|Pull { messages, bytes }| Budget { messages, bytes })
     }
 
     pub fn set_budget(&mut self, Budget { messages, bytes }: Budget) {
-        self.pull = Some(Pull { messages, bytes: bytes as u64 });
+        self.pull = Some(Pull { messages, bytes });
     }
 
     pub fn departure(&self) -> Option<Departure> {
@@ -69,17 +69,43 @@ pub struct Attach {
     timeout_millis: u64,
     #[prost(uint64, tag = "4")]
     max_timeout_millis: u64,
+    #[prost(bool, tag = "5")]
+    binary_ids: bool,
+    #[prost(bool, tag = "6")]
+    with_header: bool,
+    #[prost(bool, tag = "7")]
+    with_position: bool,
+    #[prost(uint32, tag = "8")]
+    pub sample_rate: u32,
+    #[prost(string, optional, tag = "9")]
+    pub tag: Option<String>,
+    #[prost(string, optional, tag = "10")]
+    pub filter: Option<String>,
+    #[prost(bool, tag = "11")]
+    pub ordered: bool,
+    #[prost(string, tag = "12")]
+    pub label: String,
 }
 
 impl Attach {
-    pub fn new(channel: &ChannelKey, timeouts: Timeouts) -> Self {
+    pub fn new(channel: &ChannelKey, timeouts: Timeouts, style: Style) -> Self {
         let (durable, ephemeral) = match channel {
             ChannelKey::Durable(id) => (Some(*id), String::new()),
             ChannelKey::Ephemeral(name) => (None, name.to_string()),
         };
         let [timeout_millis, max_timeout_millis] =
             [timeouts.message, timeouts.max].map(|timeout| timeout.as_millis() as u64);
-        Self { durable, ephemeral, timeout_millis, max_timeout_millis }
+        let Style { binary_ids, header: with_header, position: with_position } = style;
+        Self {
+            durable,
+            ephemeral,
+            timeout_millis,
+            max_timeout_millis,
+            binary_ids,
+            with_header,
+            with_position,
+            ..Self::default()
+        }
     }
 
     pub fn channel(&self) -> Option<ChannelKey> {
@@ -87,10 +113,24 @@ impl Attach {
         self.durable.map(ChannelKey::Durable).or_else(ephemeral)
     }
 
-    pub fn timeouts(&self) -> Timeouts {
+    pub fn style(&self) -> Style {
+        Style {
+            binary_ids: self.binary_ids,
+            header: self.with_header,
+            position: self.with_position,
+        }
+    }
+
+    pub fn wishes(&self) -> Wishes {
         let [message, max] =
             [self.timeout_millis, self.max_timeout_millis].map(Duration::from_millis);
-        Timeouts { message, max }
+        Wishes {
+            timeouts: Timeouts { message, max },
+            sample_rate: self.sample_rate as u8,
+            filter: self.filter.as_ref().and_then(|json| Filter::of_consumer(json).ok().flatten()),
+            tag: self.tag.clone(),
+            ordered: self.ordered,
+        }
     }
 }
 
@@ -98,8 +138,8 @@ impl Attach {
 struct Pull {
     #[prost(uint32, tag = "1")]
     messages: u32,
-    #[prost(uint64, tag = "2")]
-    bytes: u64,
+    #[prost(int64, tag = "2")]
+    bytes: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -143,23 +183,32 @@ pub enum FeedEvent {
     #[prost(message, tag = "4")]
     Delivered(Delivery),
     #[prost(message, tag = "5")]
-    Expired(Expiry),
+    Expired(Taken),
     #[prost(message, tag = "6")]
     Detached(()),
+    #[prost(message, tag = "7")]
+    Recalled(Taken),
+    #[prost(message, tag = "8")]
+    Dismissed(()),
 }
 
 impl FeedEvent {
     pub const DETACHED: Self = Self::Detached(());
+
+    pub fn ends_feed(&self) -> bool {
+        matches!(self, Self::Detached(()) | Self::Dismissed(()))
+    }
 }
 
 impl From<ConsumerEvent> for FeedEvent {
     fn from(event: ConsumerEvent) -> Self {
+        let taken = |all: Vec<Sequence>| Taken { sequences: all.iter().map(|it| it.0).collect() };
         match event {
             ConsumerEvent::Attached => Self::Attached(()),
             ConsumerEvent::Waiting => Self::Waiting(()),
-            ConsumerEvent::Expired(expired) => {
-                Self::Expired(Expiry { sequences: expired.iter().map(|it| it.0).collect() })
-            }
+            ConsumerEvent::Expired(sequences) => Self::Expired(taken(sequences)),
+            ConsumerEvent::Recalled(sequences) => Self::Recalled(taken(sequences)),
+            ConsumerEvent::Dismissed => Self::Dismissed(()),
             ConsumerEvent::Detached => Self::DETACHED,
         }
     }
@@ -179,7 +228,7 @@ pub struct Delivery {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Expiry {
+pub struct Taken {
     #[prost(uint64, repeated, tag = "1")]
     pub sequences: Vec<u64>,
 }

@@ -2,15 +2,15 @@
 
 use nsq_cluster::{Epoch, PartitionId};
 use nsq_log::Position;
-use nsq_partition::{Draft, Pressure, ReplicaMessage};
-use prost::{Enumeration, Message, Oneof};
+use nsq_partition::{Draft, Pressure, Refusal, ReplicaMessage};
+use prost::{Message, Oneof};
 
 use super::{FeedEvent, FeedRequest};
 use crate::data::DiskReport;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Frame {
-    #[prost(oneof = "Body", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Body", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub body: Option<Body>,
 }
 
@@ -28,6 +28,21 @@ pub enum Body {
     ToLeader(Box<ToLeader>),
     #[prost(message, tag = "6")]
     ToConsumer(ToConsumer),
+    #[prost(message, tag = "7")]
+    Question(Letter),
+    #[prost(message, tag = "8")]
+    Response(Letter),
+}
+
+/// A [`Question`](super::Question) or its response.
+#[derive(Clone, PartialEq, Message)]
+pub struct Letter {
+    #[prost(uint64, tag = "1")]
+    pub ticket: u64,
+    #[prost(message, required, tag = "2")]
+    pub partition: PartitionId,
+    #[prost(string, tag = "3")]
+    pub json: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -78,13 +93,6 @@ pub struct Publish {
 /// Where the first message of a publish lies, or why it is not acknowledged.
 pub type Outcome = Result<Position, Refusal>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
-pub enum Refusal {
-    /// Ask the next leader. The publish may still have been stored.
-    NotLeader = 0,
-    DiskFull = 1,
-}
-
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Published {
     #[prost(uint64, tag = "1")]
@@ -119,6 +127,6 @@ pub struct ToLeader {
 pub struct ToConsumer {
     #[prost(fixed64, tag = "1")]
     pub consumer: u64,
-    #[prost(oneof = "FeedEvent", tags = "2, 3, 4, 5, 6")]
+    #[prost(oneof = "FeedEvent", tags = "2, 3, 4, 5, 6, 7, 8")]
     pub event: Option<FeedEvent>,
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use nsq_cluster::{BrokerId, Epoch, PartitionId};
-use nsq_partition::{ConsumerId, Draft, Lane, ReplicaMessage};
+use nsq_partition::{ConsumerId, Draft, Lane, Refusal, ReplicaMessage};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    FeedEvent, FeedRequest, Outcome, dial,
-    frame::{Body, Frame, Publish, Published, ToConsumer, ToLeader, ToReplica},
+    FeedEvent, FeedRequest, Outcome, Question, Response, dial,
+    frame::{Body, Frame, Letter, Publish, Published, ToConsumer, ToLeader, ToReplica},
 };
 use crate::{broker::Broker, data::DiskReport, door::Address};
 
@@ -30,6 +30,7 @@ pub(super) fn outbound() -> (mpsc::UnboundedSender<Frame>, Outbound) {
 struct Waiting {
     last_ticket: u64,
     publishes: HashMap<u64, oneshot::Sender<Outcome>>,
+    questions: HashMap<u64, oneshot::Sender<String>>,
     feeds: HashMap<ConsumerId, Address>,
 }
 
@@ -122,6 +123,34 @@ impl Link {
         }
     }
 
+    pub async fn ask(&self, partition: PartitionId, question: &Question) -> Response {
+        let (reply, response) = oneshot::channel();
+        let json = serde_json::to_string(question).expect("plain fields serialize");
+        if let Some(waiting) = &mut *self.waiting.lock() {
+            waiting.last_ticket += 1;
+            waiting.questions.insert(waiting.last_ticket, reply);
+            self.send(Body::Question(Letter { ticket: waiting.last_ticket, partition, json }));
+        } else {
+            drop(reply);
+        }
+        let response = response.await.ok().and_then(|json| serde_json::from_str(&json).ok());
+        response.unwrap_or(Err(Refusal::NotLeader))
+    }
+
+    pub(super) async fn respond(self: Arc<Self>, Letter { ticket, partition, json }: Letter) {
+        let response = match serde_json::from_str(&json) {
+            Ok(question) => crate::replicas::answer(&self.broker, partition, question).await,
+            Err(_) => Err(Refusal::NotLeader),
+        };
+        let json = serde_json::to_string(&response).expect("plain fields serialize");
+        self.send(Body::Response(Letter { ticket, partition, json }));
+    }
+
+    pub(super) fn response_received(&self, letter: Letter) {
+        let reply = self.waiting.lock().as_mut().and_then(|it| it.questions.remove(&letter.ticket));
+        reply.into_iter().for_each(|reply| drop(reply.send(letter.json.clone())));
+    }
+
     pub fn send_feed_request(
         &self,
         partition: PartitionId,
@@ -148,7 +177,7 @@ impl Link {
 
     pub(super) fn feed_event_received(&self, consumer: ConsumerId, event: FeedEvent) {
         let Some(waiting) = &mut *self.waiting.lock() else { return };
-        let detached = event == FeedEvent::DETACHED;
+        let detached = event.ends_feed();
         if let Some(address) = waiting.feeds.get(&consumer) {
             address.post(consumer, event);
         }

@@ -10,6 +10,7 @@ pub mod frame;
 mod hello;
 mod link;
 mod listen;
+mod question;
 mod session;
 
 mod rpc {
@@ -25,9 +26,10 @@ use parking_lot::{Mutex, RwLock};
 pub use self::{
     dial::dial_all,
     feed::{Attach, Delivery, FeedEvent, FeedRequest},
-    frame::{Outcome, Refusal},
+    frame::Outcome,
     link::Link,
     listen::listen,
+    question::{Question, Response, StoredMessage, TraceEvent, TraceQuery},
 };
 use crate::data::DiskReport;
 

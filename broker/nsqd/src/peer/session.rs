@@ -3,12 +3,12 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use nsq_partition::ConsumerId;
+use nsq_partition::{ConsumerId, Refusal};
 use tokio::time::{MissedTickBehavior, interval};
 use tonic::Streaming;
 
 use super::{
-    FeedEvent, Link, Refusal,
+    FeedEvent, Link,
     frame::{Body, Frame, Publish, ToConsumer, ToLeader, ToReplica},
 };
 use crate::replicas::{Host, Outlet, Reply};
@@ -127,6 +127,8 @@ fn handle(link: &Arc<Link>, body: Body, touched: &mut Vec<Arc<Host>>) {
                 None => reply.send(Err(Refusal::NotLeader)),
             }
         }
+        Body::Question(letter) => drop(tokio::spawn(link.clone().respond(letter))),
+        Body::Response(letter) => link.response_received(letter),
         Body::Published(answer) => link.publish_answered(answer),
         Body::ToLeader(addressed) => {
             let ToLeader { partition, consumer, request } = *addressed;

@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use nsq_log::{Message, Sequence};
+use nsq_cluster::{ChannelId, ChannelName, DeadLetters, TopicName};
+use nsq_log::{Content, Message, Messages, Sequence};
 use nsq_partition::{Budget, ConsumerEvent, ConsumerId, Departure, Now};
-use nsq_protocol::{Answer, MessageId, frame};
+use nsq_protocol::{
+    Answer, MessageId,
+    frame::{self, Outgoing, Style},
+};
 
 use super::{Host, host::Machine};
 use crate::{
@@ -13,6 +17,18 @@ use crate::{
     door::Address,
     peer::{Delivery, FeedEvent, FeedRequest, Link},
 };
+
+const DEAD_BATCH_BYTES: usize = 256 << 10;
+
+/// The oldest dead letters of one channel. It is empty while they are being read from disk.
+pub struct DeadBatch {
+    pub origin: TopicName,
+    pub channel: ChannelName,
+    pub policy: DeadLetters,
+    /// For [`Messages::of_draft`].
+    pub messages: Vec<u8>,
+    pub attempts: Vec<u32>,
+}
 
 /// The way back to a consumer's connection.
 #[derive(Clone, Copy)]
@@ -37,6 +53,8 @@ enum Place {
 
 struct Consumer {
     place: Place,
+    style: Style,
+    label: Arc<str>,
     /// The size of its last delivery, as a guess at the next.
     frame_bytes: usize,
 }
@@ -45,14 +63,19 @@ struct Consumer {
 pub(super) struct Consumers(HashMap<ConsumerId, Consumer>);
 
 impl Consumers {
+    pub fn label(&self, id: ConsumerId) -> Option<Arc<str>> {
+        self.0.get(&id).map(|consumer| consumer.label.clone())
+    }
+
     pub fn tell(&mut self, id: ConsumerId, event: ConsumerEvent) {
         let Some(consumer) = self.0.get(&id) else { return };
         let outlet = match &consumer.place {
             Place::Local(address) => Outlet::Local(address),
             Place::Remote(link) => Outlet::Remote(link),
         };
-        let detached = event == ConsumerEvent::Detached;
-        outlet.send(id, event.into());
+        let event = FeedEvent::from(event);
+        let detached = event.ends_feed();
+        outlet.send(id, event);
         if detached {
             self.0.remove(&id);
         }
@@ -61,10 +84,12 @@ impl Consumers {
 
 impl Host {
     pub fn serve(self: &Arc<Self>, id: ConsumerId, request: FeedRequest, outlet: Outlet<'_>) {
+        // A filter may take a moment to compile, so it is done before the lock is taken.
+        let attach = request.attach.as_ref().map(|attach| (attach, attach.wishes()));
         let (mut core, now) = (self.core.lock(), clock::now());
         let core = &mut *core;
         let Some(machine) = &mut core.machine else { return outlet.send(id, FeedEvent::DETACHED) };
-        if let Some(attach) = &request.attach {
+        if let Some((attach, wishes)) = attach {
             let Some(channel) = attach.channel() else {
                 return outlet.send(id, FeedEvent::DETACHED);
             };
@@ -72,8 +97,9 @@ impl Host {
                 Outlet::Local(address) => Place::Local(address.clone()),
                 Outlet::Remote(link) => Place::Remote(link.clone()),
             };
-            core.consumers.0.insert(id, Consumer { place, frame_bytes: 0 });
-            machine.attach(id, channel, attach.timeouts(), now);
+            let (style, label) = (attach.style(), attach.label.as_str().into());
+            core.consumers.0.insert(id, Consumer { place, style, label, frame_bytes: 0 });
+            machine.attach(id, channel, wishes, now);
         }
         let late = request.late_finishes.iter().map(|&late| (Sequence(late), Answer::Finish));
         machine.answer(id, late, true, now);
@@ -84,9 +110,11 @@ impl Host {
         }
         if let Some(departure) = request.departure() {
             machine.detach(id, departure, now);
-            core.consumers.0.remove(&id);
         }
         self.settle(core, now);
+        if request.departure().is_some() {
+            core.consumers.0.remove(&id);
+        }
     }
 
     /// Makes the frames here, so that a front door only passes bytes on.
@@ -101,19 +129,38 @@ impl Host {
         let mut frames = Vec::with_capacity(consumer.frame_bytes + consumer.frame_bytes / 8);
         let mut sequences = Vec::new();
         let pulled = machine.pull(id, budget, now, |message: &Message<'_>, attempts| {
-            let id = MessageId::new(self.id.index, message.sequence.0);
-            let attempts = attempts.try_into().unwrap_or(u16::MAX);
-            frame::put_message(
-                &mut frames,
-                id,
-                message.timestamp.0,
-                attempts,
-                message.content.body,
-            );
+            let Content { trace_id, header, body, .. } = message.content;
+            let outgoing = Outgoing {
+                id: MessageId::new(self.id.index, message.sequence.0),
+                trace_id: trace_id.unwrap_or(0),
+                unix_nanos: message.timestamp.0,
+                attempts: attempts.try_into().unwrap_or(u16::MAX),
+                header,
+                offset: message.offset.0,
+                stored_bytes: message.stored_bytes,
+                body,
+            };
+            frame::put_message(&mut frames, consumer.style, &outgoing);
             sequences.push(message.sequence.0);
         });
         consumer.frame_bytes = frames.len();
         Delivery { frames: frames.into(), sequences, again: pulled.again }
+    }
+
+    /// `None` if the channel has none, or this replica does not lead.
+    pub fn dead_letters(self: &Arc<Self>, channel: ChannelId) -> Option<DeadBatch> {
+        let (mut messages, mut attempts) = (Vec::new(), Vec::new());
+        let take = |message: &Message<'_>, failed| {
+            message.put_moved(&mut messages);
+            attempts.push(failed);
+            messages.len() < DEAD_BATCH_BYTES
+        };
+        let (channel, policy) = self.act(|machine, _| machine.dead_letters(channel, take))??;
+        Some(DeadBatch { origin: self.topic.clone(), channel, policy, messages, attempts })
+    }
+
+    pub fn bury(self: &Arc<Self>, channel: ChannelId, batch: &DeadBatch) {
+        self.act(|machine, now| machine.bury(channel, Messages::of_draft(&batch.messages), now));
     }
 
     /// Takes back what the consumers on a closed link held.

@@ -6,8 +6,11 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use nsq_cluster::{BrokerId, Epoch, PartitionId, PartitionState, Revision, Versioned};
-use nsq_partition::{Draft, Effect, Instant, Metadata, Now, Partition, ReplicaMessage, Stats};
+use nsq_cluster::{BrokerId, Epoch, PartitionId, PartitionState, Revision, TopicName, Versioned};
+use nsq_partition::{
+    Draft, Effect, Instant, Metadata, Now, Partition, Refusal, ReplicaMessage, Stats,
+};
+use nsq_protocol::MessageId;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
@@ -21,7 +24,8 @@ use crate::{
     broker::Broker,
     clock,
     data::{DataError, DiskReport, LocalLog},
-    peer::{Link, Outcome, Refusal},
+    door,
+    peer::{Link, Outcome, TraceEvent},
 };
 
 const SEGMENT_BYTES: u64 = 64 << 20;
@@ -71,6 +75,7 @@ impl Core {
 
 pub struct Host {
     pub id: PartitionId,
+    pub(super) topic: TopicName,
     broker: Arc<Broker>,
     pub(super) core: Mutex<Core>,
     driver: Notify,
@@ -84,6 +89,7 @@ impl Host {
         id: PartitionId,
         metadata: Metadata,
     ) -> Result<Arc<Self>, DataError> {
+        let topic = metadata.topic.name.clone();
         let path = broker.data.replica_path(id);
         let log = LocalLog::open(&path, &metadata.topic, broker.space.clone())?;
         let mut machine =
@@ -102,7 +108,7 @@ impl Host {
             backlog_limit: None,
         };
         let (core, disk_threads) = (Mutex::new(core), TaskTracker::new());
-        Ok(Arc::new(Self { id, broker, core, driver: Notify::new(), disk_threads }))
+        Ok(Arc::new(Self { id, topic, broker, core, driver: Notify::new(), disk_threads }))
     }
 
     /// Writes staged publishes and runs timers, until the log fails.
@@ -131,14 +137,14 @@ impl Host {
     }
 
     /// Ends this life, and waits for its disk jobs.
-    pub(super) async fn end(&self) -> Remains {
+    pub(super) async fn end(self: &Arc<Self>) -> Remains {
         self.close(&mut self.core.lock());
         self.disk_threads.close();
         self.disk_threads.wait().await;
         self.core.lock().remains.take().expect("a life ends once")
     }
 
-    fn close(&self, core: &mut Core) {
+    fn close(self: &Arc<Self>, core: &mut Core) {
         let Some(machine) = core.machine.take() else { return };
         let state = machine.state().cloned();
         let (log, effects) = machine.close();
@@ -148,7 +154,10 @@ impl Host {
     }
 
     /// Gives the machine an input and acts on the result. `None` if this life has ended.
-    fn act<T>(self: &Arc<Self>, input: impl FnOnce(&mut Machine, Now) -> T) -> Option<T> {
+    pub(super) fn act<T>(
+        self: &Arc<Self>,
+        input: impl FnOnce(&mut Machine, Now) -> T,
+    ) -> Option<T> {
         let mut core = self.core.lock();
         let now = clock::now();
         let output = input(core.machine.as_mut()?, now);
@@ -159,17 +168,13 @@ impl Host {
     pub(super) fn settle(self: &Arc<Self>, core: &mut Core, now: Now) {
         let Some(machine) = &mut core.machine else { return };
         machine.storage().caches_writes = machine.is_leader();
+        machine.measure_latency(self.broker.replicas.latencies.is_enabled());
         let next = machine.advance(now);
         if machine.storage().failure().is_some() {
             return self.close(core);
         }
         core.staged_bytes = 0;
-        for effect in machine.effects().drain(..) {
-            match effect {
-                Effect::Swap { expected, state } => self.start_swap(expected, state),
-                effect => self.carry_out(effect, &mut core.consumers),
-            }
-        }
+        machine.effects().drain(..).for_each(|effect| self.carry_out(effect, &mut core.consumers));
         let next = next.min(core.disk_jobs.start(self, machine.storage(), now.instant));
         if core.wake_at <= now.instant {
             core.wake_at = Instant::NEVER;
@@ -180,18 +185,47 @@ impl Host {
         }
     }
 
-    fn carry_out(&self, effect: Effect<Reply>, consumers: &mut Consumers) {
+    fn carry_out(self: &Arc<Self>, effect: Effect<Reply>, consumers: &mut Consumers) {
         match effect {
             Effect::Send { to, lane, message } => {
                 if let Some(link) = self.broker.links.get(&to) {
                     link.send_replica(lane, self.id, message);
                 }
             }
-            Effect::Published(reply, outcome) => {
-                reply.send(outcome.map_err(|_| Refusal::NotLeader))
-            }
+            Effect::Swap { expected, state } => self.start_swap(expected, state),
+            Effect::Answered(reply, outcome) => reply.send(outcome),
             Effect::Consumer(consumer, event) => consumers.tell(consumer, event),
-            Effect::Swap { .. } => unreachable!("a life that has ended proposes nothing"),
+            Effect::DeadLetters(channel) => {
+                drop(tokio::spawn(door::undertake(self.broker.clone(), self.clone(), channel)))
+            }
+            Effect::Traced(happening) => self.broker.replicas.traces.add(TraceEvent {
+                unix_nanos: happening.time.0,
+                step: happening.step,
+                topic: self.topic.clone(),
+                message_id: MessageId::new(self.id.index, happening.sequence.0).to_number(),
+                trace_id: happening.trace_id,
+                channel: happening.channel,
+                client: happening.consumer.and_then(|id| consumers.label(id)),
+                broker: self.broker.me.clone(),
+            }),
+            Effect::Finished(channel, latencies) => {
+                self.broker.replicas.latencies.add(&self.topic, channel, &latencies)
+            }
+            Effect::Abandoned if self.topic.is_ephemeral() && self.id.index == 0 => {
+                drop(tokio::spawn(self.clone().delete_topic()))
+            }
+            Effect::Abandoned => {}
+        }
+    }
+
+    /// An ephemeral topic goes with its last channel.
+    async fn delete_topic(self: Arc<Self>) {
+        let has_channels =
+            self.broker.topic(&self.topic).is_ok_and(|it| !it.topic.channels.is_empty());
+        if !has_channels
+            && let Err(error) = self.broker.store.delete_topic(&self.topic, self.id.topic).await
+        {
+            tracing::warn!(topic = %self.topic, %error, "cannot delete an ephemeral topic");
         }
     }
 

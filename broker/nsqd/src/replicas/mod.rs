@@ -5,14 +5,18 @@
 //! - `keeper` opens one, opens it again after a disk error, and deletes it.
 //! - `host` is one life of one replica: it takes inputs and carries out effects.
 //! - `disk_jobs` and `consumers` are the host's two longer errands.
+//! - `questions`, `traces` and `latencies` serve administrators.
 //! - `sweep` looks after retention, disk space and idle replicas.
 
 mod consumers;
 mod disk_jobs;
 mod host;
 mod keeper;
+mod latencies;
+mod questions;
 mod roster;
 mod sweep;
+mod traces;
 
 use std::sync::Arc;
 
@@ -21,30 +25,35 @@ use nsq_cluster::PartitionId;
 use parking_lot::RwLock;
 
 pub use self::{
-    consumers::Outlet,
+    consumers::{DeadBatch, Outlet},
     host::{Host, Reply},
+    questions::answer,
     roster::Roster,
     sweep::sweep,
 };
 
 /// The replicas that are open.
 #[derive(Default)]
-pub struct Replicas(RwLock<HashMap<PartitionId, Arc<Host>>>);
+pub struct Replicas {
+    open: RwLock<HashMap<PartitionId, Arc<Host>>>,
+    traces: traces::Traces,
+    pub latencies: latencies::Latencies,
+}
 
 impl Replicas {
     pub fn get(&self, partition: PartitionId) -> Option<Arc<Host>> {
-        self.0.read().get(&partition).cloned()
+        self.open.read().get(&partition).cloned()
     }
 
     pub fn all(&self) -> Vec<Arc<Host>> {
-        self.0.read().values().cloned().collect()
+        self.open.read().values().cloned().collect()
     }
 
     fn insert(&self, host: Arc<Host>) {
-        self.0.write().insert(host.id, host);
+        self.open.write().insert(host.id, host);
     }
 
     fn remove(&self, partition: PartitionId) {
-        self.0.write().remove(&partition);
+        self.open.write().remove(&partition);
     }
 }

@@ -1,18 +1,26 @@
 //! A leader's channels: rebuilt from the ledger when it takes office, and written back as progress.
 
+mod backlog;
+mod command;
 mod dispatch;
 mod queue;
+mod rules;
+mod watch;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use command::Command;
 use dispatch::Dispatch;
-use nsq_cluster::{ChannelId, Topic};
+use nsq_cluster::{Channel, ChannelId, DeadLetters, Topic};
 use nsq_log::{Batch, Message, Offset, Position, Sequence};
 use nsq_protocol::{Answer, ChannelName};
 use queue::Queue;
+use rules::Rules;
+pub use rules::{Timeouts, Wishes};
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    ConsumerEvent, Effect, Instant, Now, Storage,
+    ConsumerEvent, Effect, Instant, Now, Step, Storage,
     journal::{ChannelImage, ChannelLedger, Journal, Ledger, Record, Stamp, Standing},
     time::Alarm,
 };
@@ -21,28 +29,29 @@ use crate::{
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(80);
 
 /// Chosen by the owner, and never used twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ChannelKey {
     Durable(ChannelId),
     /// Made by its first consumer, gone with its last, and never written down.
     Ephemeral(ChannelName),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timeouts {
-    pub message: Duration,
-    /// How long TOUCH can keep a message.
-    pub max: Duration,
+/// How far channels may go.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Horizon {
+    pub committed: Offset,
+    /// Short of `committed` while the topic is paused.
+    pub readable: Position,
 }
 
 /// How much a consumer can take. The last message may go over `bytes`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Budget {
     pub messages: u32,
-    pub bytes: usize,
+    pub bytes: i64,
 }
 
 impl Budget {
@@ -54,7 +63,7 @@ impl Budget {
     #[inline]
     fn spend(&mut self, message: &Message<'_>) {
         self.messages -= 1;
-        self.bytes = self.bytes.saturating_sub(message.content.body.len());
+        self.bytes -= i64::from(message.stored_bytes);
     }
 }
 
@@ -73,15 +82,22 @@ pub enum Departure {
     CutOff,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChannelStats {
     pub key: ChannelKey,
+    pub name: ChannelName,
     pub depth: u64,
     pub in_flight: u64,
     pub deferred: u64,
     pub messages: u64,
     pub requeues: u64,
     pub timeouts: u64,
+    pub dropped: u64,
+    pub dead_letters: u64,
+    /// About how much of the log it has yet to read.
+    pub unread_bytes: u64,
+    pub consumers: u64,
+    pub paused: bool,
 }
 
 #[derive(Debug, Default)]
@@ -92,14 +108,7 @@ pub(crate) struct Channels {
 }
 
 impl Channels {
-    pub fn new(ledger: &Ledger, ordered: bool, now: Now) -> Self {
-        let restore = |(&id, channel)| {
-            (ChannelKey::Durable(id), Dispatch::new(Queue::new(channel, now), ordered, Offset(0)))
-        };
-        Self { channels: ledger.channels.iter().map(restore).collect(), ..Self::default() }
-    }
-
-    /// Makes the log's channels those of the topic's record.
+    /// Makes the log's channels, and the ones here, those of the topic's record.
     pub fn follow_topic<W>(
         &mut self,
         topic: &Topic,
@@ -107,35 +116,61 @@ impl Channels {
         now: Now,
         effects: &mut Vec<Effect<W>>,
     ) {
+        match (topic.paused, journal.ledger.held_from) {
+            (true, None) => journal.record(Record::Paused(journal.ledger.next), stamp),
+            (false, Some(_)) => journal.record(Record::Resumed(()), stamp),
+            _ => {}
+        }
         let listed: BTreeMap<_, _> =
-            topic.channels.values().map(|channel| (channel.id, channel)).collect();
+            topic.channels.iter().map(|entry| (entry.1.id, entry)).collect();
         let deleted = |id: &ChannelId| *id <= topic.last_channel && !listed.contains_key(id);
         for id in journal.ledger.channels.keys().copied().filter(deleted).collect::<Vec<_>>() {
             journal.record(Record::ChannelDeleted(id), stamp);
-            for consumer in
-                self.channels.remove(&ChannelKey::Durable(id)).iter().flat_map(Dispatch::consumers)
-            {
-                self.consumers.remove(&consumer);
-                effects.push(Effect::Consumer(consumer, ConsumerEvent::Detached));
-            }
+            self.remove(&ChannelKey::Durable(id), effects);
         }
 
         let Ledger { backlog, last_channel, .. } = journal.ledger;
         let holds_backlog = journal.ledger.channels.is_empty();
-        for (&id, channel) in listed.iter().filter(|(id, _)| **id > last_channel) {
-            let next = journal.ledger.next;
-            // A partition that never had a channel may have lost their records, so all of them start early.
-            let early = holds_backlog && (channel.takes_backlog || last_channel == ChannelId(0));
-            let standing = Standing::new(if early { backlog } else { next }, next.sequence);
-            journal.record(
-                Record::ChannelCreated(ChannelImage { id, standing, pending: Vec::new() }),
-                stamp,
-            );
-            let queue = Queue::new(&journal.ledger.channels[&id], now);
-            self.channels
-                .insert(ChannelKey::Durable(id), Dispatch::new(queue, false, journal.end()));
+        for (id, (name, channel)) in listed {
+            if id > last_channel {
+                // A partition that never had a channel may have lost their records, so all of them start early.
+                let early =
+                    holds_backlog && (channel.takes_backlog || last_channel == ChannelId(0));
+                let start = if early { backlog } else { journal.ledger.passed_on() };
+                let standing = Standing::new(start, journal.ledger.next.sequence);
+                journal.record(
+                    Record::ChannelCreated(ChannelImage { id, standing, pending: Vec::new() }),
+                    stamp,
+                );
+            }
+            // Missing if the log knows of a deletion that our record of the topic does not.
+            let Some(stored) = journal.ledger.channels.get(&id) else { continue };
+            let rules = Rules::new(topic, name, channel);
+            let dispatch = self.channels.entry(ChannelKey::Durable(id)).or_insert_with(|| {
+                let created = if id > last_channel { journal.end() } else { Offset(0) };
+                Dispatch::new(
+                    Queue::new(stored, &journal.ledger.holes, now),
+                    rules.clone(),
+                    created,
+                )
+            });
+            dispatch.rules = rules;
+            dispatch.review();
         }
-        self.channels.values_mut().for_each(|channel| channel.ordered = topic.config.ordered);
+    }
+
+    /// Returns whether there was such a channel.
+    fn remove<W>(&mut self, key: &ChannelKey, effects: &mut Vec<Effect<W>>) -> bool {
+        let Some(mut removed) = self.channels.remove(key) else { return false };
+        removed.watch.report(&removed.rules.name, effects);
+        for (consumer, _) in removed.consumers() {
+            self.consumers.remove(&consumer);
+            effects.push(Effect::Consumer(consumer, ConsumerEvent::Dismissed));
+        }
+        if self.channels.is_empty() {
+            effects.push(Effect::Abandoned);
+        }
+        true
     }
 
     pub fn appended(&mut self, batch: &Batch<'_>, now: Now) {
@@ -147,31 +182,43 @@ impl Channels {
         &mut self,
         id: ConsumerId,
         key: ChannelKey,
-        timeouts: Timeouts,
-        (ledger, ordered): (&Ledger, bool),
+        wishes: Wishes,
+        (ledger, topic): (&Ledger, &Topic),
         now: Now,
     ) -> bool {
-        if matches!(key, ChannelKey::Ephemeral(_)) && !self.channels.contains_key(&key) {
-            let start = if ledger.channels.is_empty() { ledger.backlog } else { ledger.next };
-            let fresh = ChannelLedger {
-                standing: Standing::new(start, ledger.next.sequence),
-                pending: BTreeMap::new(),
-            };
-            self.channels
-                .insert(key.clone(), Dispatch::new(Queue::new(&fresh, now), ordered, Offset(0)));
+        if let ChannelKey::Ephemeral(name) = &key {
+            self.channels.entry(key.clone()).or_insert_with(|| {
+                let start =
+                    if ledger.channels.is_empty() { ledger.backlog } else { ledger.passed_on() };
+                let fresh = ChannelLedger {
+                    standing: Standing::new(start, ledger.next.sequence),
+                    pending: BTreeMap::new(),
+                };
+                let rules = Rules::new(topic, name, &Channel::default());
+                Dispatch::new(Queue::new(&fresh, &ledger.holes, now), rules, Offset(0))
+            });
         }
         let Some(channel) = self.channels.get_mut(&key) else { return false };
-        channel.attach(id, timeouts);
+        channel.attach(id, wishes);
         self.consumers.insert(id, key);
         true
     }
 
-    pub fn detach(&mut self, id: ConsumerId, departure: Departure, now: Now) {
+    pub fn detach<W>(
+        &mut self,
+        id: ConsumerId,
+        departure: Departure,
+        now: Now,
+        effects: &mut Vec<Effect<W>>,
+    ) {
         let Some(key) = self.consumers.remove(&id) else { return };
         let channel = self.channels.get_mut(&key).expect("a consumer's channel exists");
         channel.detach(id, departure, now);
         if matches!(key, ChannelKey::Ephemeral(_)) && channel.consumers().len() == 0 {
-            self.channels.remove(&key);
+            self.remove(&key, effects);
+            // A consumer that was cut off will be back.
+            effects
+                .pop_if(|last| matches!(last, Effect::Abandoned) && departure == Departure::CutOff);
         }
     }
 
@@ -189,11 +236,39 @@ impl Channels {
         &mut self,
         id: ConsumerId,
         budget: Budget,
-        log: (&mut impl Storage, Option<Position>),
+        log: (&mut impl Storage, Option<Horizon>),
         now: Now,
-        sink: &mut impl FnMut(&Message<'_>, u32),
+        sink: impl FnMut(&Message<'_>, u32),
     ) -> Pulled {
         self.of(id).map_or_else(Pulled::default, |channel| channel.pull(id, budget, log, now, sink))
+    }
+
+    /// `None` if the channel has no dead letters.
+    pub fn dead_letters(
+        &mut self,
+        id: ChannelId,
+        storage: &mut impl Storage,
+        sink: impl FnMut(&Message<'_>, u32) -> bool,
+    ) -> Option<(ChannelName, DeadLetters)> {
+        let channel = self.channels.get_mut(&ChannelKey::Durable(id))?;
+        channel.queue.show_dead(storage, sink);
+        channel.undertaker_called = channel.queue.has_dead();
+        let policy = channel.rules.dead_letters.clone().filter(|_| channel.undertaker_called)?;
+        Some((channel.rules.name.clone(), policy))
+    }
+
+    pub fn bury<'a>(
+        &mut self,
+        id: ChannelId,
+        messages: impl Iterator<Item = Message<'a>>,
+        now: Now,
+    ) {
+        let Some(channel) = self.channels.get_mut(&ChannelKey::Durable(id)) else { return };
+        for message in messages {
+            channel.queue.finish_dead(message.sequence);
+            channel.watch.saw(&message, Step::DeadLettered, None, now.wall);
+        }
+        channel.raise_fence();
     }
 
     pub fn answer(
@@ -223,17 +298,34 @@ impl Channels {
         self.channels.values_mut().for_each(Dispatch::retry_reads);
     }
 
-    pub fn run_timers<W>(&mut self, now: Now, alarm: &mut Alarm, effects: &mut Vec<Effect<W>>) {
-        self.channels.values_mut().for_each(|channel| channel.run_timers(now, alarm, effects));
+    pub fn run_timers<W>(
+        &mut self,
+        measures: bool,
+        now: Now,
+        alarm: &mut Alarm,
+        effects: &mut Vec<Effect<W>>,
+    ) {
+        for channel in self.channels.values_mut() {
+            channel.watch.measures = measures;
+            channel.run_timers(now, alarm, effects);
+        }
     }
 
     pub fn announce<W>(
         &mut self,
-        committed: Position,
+        horizon: Horizon,
         alarm: &mut Alarm,
         effects: &mut Vec<Effect<W>>,
     ) {
-        self.channels.values_mut().for_each(|channel| channel.announce(committed, alarm, effects));
+        for (key, channel) in &mut self.channels {
+            channel.announce(horizon, alarm, effects);
+            if let ChannelKey::Durable(id) = key
+                && channel.queue.has_dead()
+                && !std::mem::replace(&mut channel.undertaker_called, true)
+            {
+                effects.push(Effect::DeadLetters(*id));
+            }
+        }
     }
 
     /// Writes progress when it is time to, or `at_once`.
@@ -271,15 +363,30 @@ impl Channels {
         }
     }
 
-    pub fn stats(&self, next: Sequence) -> Vec<ChannelStats> {
-        let stats = |(key, Dispatch { queue, .. }): (&ChannelKey, &Dispatch)| ChannelStats {
-            key: key.clone(),
-            depth: queue.depth(next),
-            in_flight: queue.in_flight() as u64,
-            deferred: queue.deferred() as u64,
-            messages: next - queue.standing.first,
-            requeues: queue.standing.requeues,
-            timeouts: queue.standing.timeouts,
+    pub fn stats(&self, ledger: &Ledger) -> Vec<ChannelStats> {
+        let end = ledger.passed_on();
+        let stats = |(key, channel): (&ChannelKey, &Dispatch)| {
+            let Standing { first, cursor, requeues, timeouts, dropped, dead_letters, .. } =
+                channel.queue.standing;
+            ChannelStats {
+                key: key.clone(),
+                name: channel.rules.name.clone(),
+                depth: channel.queue.depth(end.sequence),
+                in_flight: channel.queue.in_flight() as u64,
+                deferred: channel.queue.deferred() as u64,
+                messages: end.sequence - first,
+                requeues,
+                timeouts,
+                dropped,
+                dead_letters,
+                unread_bytes: if cursor.sequence < end.sequence {
+                    end.offset - cursor.offset
+                } else {
+                    0
+                },
+                consumers: channel.consumers().len() as u64,
+                paused: channel.rules.switches.paused,
+            }
         };
         self.channels.iter().map(stats).collect()
     }

@@ -2,12 +2,12 @@
 //!
 //! Followers keep it current too, so a new leader has nothing to replay.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use nsq_cluster::ChannelId;
 use nsq_log::{Batch, Epoch, Kind, Offset, Position, Sequence};
 
-use super::record::*;
+use super::{index::Index, record::*, unique::UniqueKeys};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ChannelLedger {
@@ -23,6 +23,9 @@ impl Standing {
     /// Takes note of newly published messages, and returns those that are pending from the start.
     pub fn admit<'a>(&mut self, batch: &Batch<'a>) -> impl Iterator<Item = Pending> + use<'a, '_> {
         skip_to(&mut self.cursor, batch);
+        // Dropping a backlog moves the cursor past delayed messages without counting them.
+        self.delays_ahead =
+            self.delays_ahead.min(batch.header.first_sequence - self.cursor.sequence);
         let offset = batch.header.offset;
         let messages = batch.header.has_delays.then(|| batch.messages()).into_iter().flatten();
         messages.filter(|message| message.due().is_some()).map(move |message| {
@@ -61,13 +64,27 @@ pub(crate) struct Ledger {
     pub body_bytes: u64,
     pub last_channel: ChannelId,
     pub channels: BTreeMap<ChannelId, ChannelLedger>,
+    /// Where the topic was paused.
+    pub held_from: Option<Position>,
+    pub holes: Vec<Hole>,
+    pub index: Index,
+    pub keys: UniqueKeys,
+    /// How far back the log had to be read for `keys`, by the last snapshot.
+    pub keys_from: Option<Offset>,
     fragments: Assembler,
 }
 
 impl Ledger {
-    pub fn new() -> Self {
-        let next = Position { sequence: Sequence(1), offset: Offset(0) };
-        Self { next, segment: next, backlog: next, ..Self::default() }
+    pub const FIRST: Position = Position { sequence: Sequence(1), offset: Offset(0) };
+
+    pub fn new(key_window: Duration) -> Self {
+        let (next, keys) = (Self::FIRST, UniqueKeys::new(key_window));
+        Self { next, segment: next, backlog: next, keys, ..Self::default() }
+    }
+
+    /// Where a channel that is made now starts, unless it takes the backlog.
+    pub fn passed_on(&self) -> Position {
+        self.held_from.unwrap_or(self.next)
     }
 
     pub fn last_epoch(&self) -> Epoch {
@@ -100,6 +117,8 @@ impl Ledger {
             true => batch.messages().map(|message| message.content.body.len() as u64).sum(),
             false => batch.payload.len() as u64 - 4 * u64::from(batch.header.count),
         };
+        self.index.note(&batch.header, self.start);
+        self.keys.note(batch);
         skip_to(&mut self.backlog, batch);
         for channel in self.channels.values_mut() {
             channel.pending.extend(channel.standing.admit(batch).map(keyed));
@@ -121,6 +140,9 @@ impl Ledger {
             Record::Snapshot(snapshot) => {
                 self.snapshot = Some(offset..self.next.offset);
                 self.epochs = snapshot.epochs;
+                (self.held_from, self.holes) = (snapshot.held_from, snapshot.holes);
+                self.index = Index { landmarks: snapshot.landmarks, newest: snapshot.newest };
+                self.keys_from = snapshot.keys_from;
                 self.set_start(snapshot.start);
                 self.backlog = snapshot.backlog;
                 self.body_bytes = snapshot.body_bytes;
@@ -131,7 +153,7 @@ impl Ledger {
             Record::ChannelCreated(image) => self.create(image),
             Record::ChannelDeleted(id) => {
                 self.channels.remove(&id);
-                self.backlog = self.next;
+                self.backlog = self.passed_on();
             }
             Record::Progress(progress) => {
                 let Some(channel) = self.channels.get_mut(&progress.channel) else { return };
@@ -143,6 +165,20 @@ impl Ledger {
             }
             Record::BacklogMoved(position) => self.backlog = position,
             Record::Trimmed(start) => self.set_start(start),
+            Record::Paused(position) => self.held_from = Some(position),
+            Record::Resumed(()) => self.held_from = None,
+            Record::Emptied(hole) => {
+                for channel in self.channels.values_mut() {
+                    let delayed = channel
+                        .pending
+                        .extract_if(.., |sequence, _| hole.contains(*sequence))
+                        .count();
+                    channel.standing.delays_ahead =
+                        channel.standing.delays_ahead.saturating_sub(delayed as u64);
+                }
+                self.held_from = self.held_from.and(Some(hole.to));
+                self.holes.push(hole);
+            }
         }
     }
 
@@ -160,6 +196,8 @@ impl Ledger {
         }
         let obsolete = self.epochs.partition_point(|epoch| epoch.offset <= start).saturating_sub(1);
         self.epochs.drain(..obsolete);
+        self.index.landmarks.retain(|landmark| landmark.position.offset >= start);
+        self.holes.retain(|hole| hole.to.offset > start);
     }
 
     /// The epoch history as it will be once `epoch` has written.
@@ -182,6 +220,11 @@ impl Ledger {
             body_bytes: self.body_bytes,
             last_channel: self.last_channel,
             channels: self.channels.iter().map(image).collect(),
+            held_from: self.held_from,
+            holes: self.holes.clone(),
+            landmarks: self.index.landmarks.clone(),
+            newest: self.index.newest,
+            keys_from: self.keys.oldest(),
         }
     }
 
@@ -190,6 +233,7 @@ impl Ledger {
         let cursors = self.channels.values().map(|channel| channel.standing.cursor);
         let unread = cursors.chain(self.channels.is_empty().then_some(self.backlog));
         unread
+            .chain(self.held_from)
             .filter(|at| at.sequence < self.next.sequence)
             .map(|at| at.offset)
             .min()

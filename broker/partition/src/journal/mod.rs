@@ -1,12 +1,18 @@
 //! A copy's log together with the ledger that it adds up to. Every batch passes through both.
 
+mod index;
 mod ledger;
 mod record;
+mod unique;
 
+use std::time::Duration;
+
+pub use index::Target;
 pub(crate) use ledger::{ChannelLedger, Ledger};
 use nsq_log::{Batch, Epoch, Header, Kind, Offset, Position, Run, Timestamp};
 pub use record::EpochStart;
-pub(crate) use record::{ChannelImage, Pending, Progress, Record, Standing};
+pub(crate) use record::{ChannelImage, Hole, Pending, Progress, Record, Standing};
+pub use unique::MAX_UNIQUE_KEYS;
 
 use crate::Storage;
 
@@ -27,27 +33,37 @@ pub(crate) struct Journal<S> {
 }
 
 impl<S: Storage> Journal<S> {
-    pub fn open(storage: S, segment_bytes: u64) -> Self {
+    pub fn open(storage: S, segment_bytes: u64, key_window: Duration) -> Self {
         let mut journal =
-            Self { storage, ledger: Ledger::new(), staged: Vec::new(), segment_bytes };
+            Self { storage, ledger: Ledger::new(key_window), staged: Vec::new(), segment_bytes };
         journal.load();
         journal
     }
 
-    /// Replays the log from the last segment that has a whole snapshot: nearly always the last.
+    /// Replays the log from the last segment that has a whole snapshot, which is nearly always
+    /// the last, or from the oldest unique key that must be remembered.
     fn load(&mut self) {
-        self.ledger = Ledger::new();
         let starts: Vec<_> = self.storage.segments().iter().map(|segment| segment.start).collect();
-        for first in (0..starts.len()).rev() {
-            self.ledger = Ledger::new();
-            for &start in &starts[first..] {
-                self.storage.replay(start, &mut |run| {
-                    run.batches().for_each(|batch| self.ledger.apply(&batch))
-                });
+        let mut first = starts.len();
+        self.replay(&[]);
+        while first > 0 && self.ledger.snapshot.is_none() {
+            first -= 1;
+            self.replay(&starts[first..]);
+        }
+        if let Some(oldest_key) = self.ledger.keys_from {
+            let holder = starts.partition_point(|start| *start <= oldest_key).saturating_sub(1);
+            if holder < first {
+                self.replay(&starts[holder..]);
             }
-            if self.ledger.snapshot.is_some() {
-                return;
-            }
+        }
+    }
+
+    fn replay(&mut self, segments: &[Offset]) {
+        self.ledger = Ledger::new(self.ledger.keys.window);
+        for &start in segments {
+            self.storage.replay(start, &mut |run| {
+                run.batches().for_each(|batch| self.ledger.apply(&batch))
+            });
         }
     }
 
@@ -78,7 +94,7 @@ impl<S: Storage> Journal<S> {
         if ledger.snapshot.is_none() && ledger.next.offset > Offset(0) {
             // Damage took every snapshot. Starting all channels over repeats messages and loses none.
             let start = self.storage.segments().first().map_or(Offset(0), |segment| segment.start);
-            ledger.backlog = Position { offset: start, ..Ledger::new().next };
+            ledger.backlog = Position { offset: start, ..Ledger::FIRST };
             ledger.channels.clear();
             ledger.last_channel = Default::default();
         }
@@ -116,6 +132,7 @@ impl<S: Storage> Journal<S> {
             kind,
             starts_segment: false,
             has_delays: false,
+            has_unique_keys: false,
         }
     }
 

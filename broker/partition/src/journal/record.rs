@@ -29,11 +29,44 @@ pub(crate) enum Record {
     /// Nothing before this offset is needed any more.
     #[prost(message, tag = "6")]
     Trimmed(Offset),
+    /// The topic is paused: messages from here on are held back from the channels.
+    #[prost(message, tag = "7")]
+    Paused(Position),
+    #[prost(message, tag = "8")]
+    Resumed(()),
+    /// Held messages were discarded.
+    #[prost(message, tag = "9")]
+    Emptied(Hole),
+}
+
+/// A stretch of messages that every channel passes over.
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub(crate) struct Hole {
+    #[prost(message, required, tag = "1")]
+    pub from: Position,
+    #[prost(message, required, tag = "2")]
+    pub to: Position,
+}
+
+impl Hole {
+    pub fn contains(&self, sequence: Sequence) -> bool {
+        (self.from.sequence..self.to.sequence).contains(&sequence)
+    }
+}
+
+/// The start of a batch of messages, in the sparse index.
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub(crate) struct Landmark {
+    #[prost(message, required, tag = "1")]
+    pub position: Position,
+    /// No earlier message is newer than this, even if the clock has stepped back.
+    #[prost(message, required, tag = "2")]
+    pub newest_before: Timestamp,
 }
 
 #[derive(Message)]
 struct Envelope {
-    #[prost(oneof = "Record", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Record", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     record: Option<Record>,
 }
 
@@ -60,6 +93,17 @@ pub(crate) struct Snapshot {
     pub last_channel: ChannelId,
     #[prost(message, repeated, tag = "6")]
     pub channels: Vec<ChannelImage>,
+    #[prost(message, optional, tag = "7")]
+    pub held_from: Option<Position>,
+    #[prost(message, repeated, tag = "8")]
+    pub holes: Vec<Hole>,
+    #[prost(message, repeated, tag = "9")]
+    pub landmarks: Vec<Landmark>,
+    #[prost(message, required, tag = "10")]
+    pub newest: Timestamp,
+    /// The oldest message whose unique key was still remembered.
+    #[prost(message, optional, tag = "11")]
+    pub keys_from: Option<Offset>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -92,6 +136,11 @@ pub(crate) struct Standing {
     pub requeues: u64,
     #[prost(uint64, tag = "6")]
     pub timeouts: u64,
+    /// Messages that a backlog limit or a skip has discarded.
+    #[prost(uint64, tag = "7")]
+    pub dropped: u64,
+    #[prost(uint64, tag = "8")]
+    pub dead_letters: u64,
 }
 
 /// A message that is in flight, requeued or deferred.

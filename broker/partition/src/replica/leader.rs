@@ -3,12 +3,15 @@
 use std::{collections::VecDeque, time::Duration};
 
 use nsq_cluster::{BrokerId, Member, PartitionState};
-use nsq_log::{Epoch, Header, Kind, Offset, Position, Run};
+use nsq_log::{Epoch, HEADER_BYTES, Header, Kind, Offset, Position, Run};
 
-use super::{Body, Replica, membership::Membership};
+use super::{Body, Replica, membership::Membership, repeats::without_repeats};
 use crate::{
-    Draft, Effect, Instant, NotLeader, Now, Storage, channel::Channels, journal::Stamp,
-    retention::Mover, time::Alarm,
+    Command, Draft, Effect, Happening, Instant, Now, Refusal, Step, Storage,
+    channel::{Channels, Horizon},
+    journal::Stamp,
+    retention::Mover,
+    time::Alarm,
 };
 
 /// A leader that cannot commit for this long may have been replaced, so it stops delivering.
@@ -22,6 +25,7 @@ struct Waiter<W> {
     first: Position,
     end: Offset,
     reply: W,
+    traced: Vec<Happening>,
 }
 
 #[derive(Debug)]
@@ -53,7 +57,7 @@ impl<W> Leader<W> {
         replica.journal.prepare(Stamp { epoch: replica.epoch(), timestamp: now.wall });
         let mut leader = Self {
             epoch: replica.epoch(),
-            channels: Channels::new(&replica.journal.ledger, replica.topic.config.ordered, now),
+            channels: Channels::default(),
             mover: Mover::default(),
             membership: Membership::default(),
             inherited: inherited.offset,
@@ -98,7 +102,7 @@ impl<W> Leader<W> {
             .into_iter()
             .map(|waiter| waiter.reply)
             .chain(self.held.into_iter().map(|(_, it)| it));
-        effects.extend(unanswered.map(|reply| Effect::Published(reply, Err(NotLeader))));
+        effects.extend(unanswered.map(|reply| Effect::Answered(reply, Err(Refusal::NotLeader))));
         self.channels.detach_all(effects);
     }
 
@@ -140,12 +144,70 @@ impl<W> Leader<W> {
         if self.handover_ends.is_some() {
             return self.held.push((draft, reply));
         }
+        let (ledger, config) = (&mut replica.journal.ledger, &replica.topic.config);
+        ledger.keys.expire(now.wall);
+        let (repeated, draft) = without_repeats(draft, ledger);
+        let refusal = match draft.count {
+            0 => None,
+            _ if self.channels.is_full(config.max_backlog, ledger) => Some(Refusal::BacklogFull),
+            _ => (draft.has_unique_keys && ledger.keys.is_full()).then_some(Refusal::TooManyKeys),
+        };
+        if let Some(refusal) = refusal {
+            return replica.effects.push(Effect::Answered(reply, Err(refusal)));
+        }
+
+        let Position { sequence, offset } = ledger.next;
+        let first = repeated.unwrap_or(Position { sequence, offset: offset + HEADER_BYTES as u64 });
+        let mut traced = Vec::new();
+        if draft.count > 0 {
+            let Draft { count, has_delays, has_unique_keys, .. } = draft;
+            let header = replica.journal.header(Kind::Messages, self.stamp(now));
+            let batch = replica
+                .journal
+                .stage(Header { count, has_delays, has_unique_keys, ..header }, &draft.payload);
+            self.channels.appended(&batch, now);
+            if draft.has_trace_ids || replica.topic.traced {
+                let messages = batch.messages().map(|it| (it.sequence, it.content.trace_id));
+                traced.extend(messages.filter(|(_, id)| id.is_some() || replica.topic.traced).map(
+                    |(sequence, trace_id)| Happening {
+                        time: now.wall,
+                        sequence,
+                        trace_id,
+                        step: Step::Published,
+                        channel: None,
+                        consumer: None,
+                    },
+                ));
+                replica.effects.extend(traced.iter().cloned().map(Effect::Traced));
+            }
+        }
+        // A repeat waits too, as what it repeats may not be committed yet.
+        self.waiters.push_back(Waiter { first, end: replica.journal.end(), reply, traced });
+    }
+
+    pub fn command<S: Storage>(
+        &mut self,
+        replica: &mut Replica<S, W>,
+        command: Command,
+        reply: W,
+        now: Now,
+    ) {
+        let stamp = self.stamp(now);
+        let done = match self.handover_ends {
+            Some(_) => Err(Refusal::NotLeader),
+            None => self.channels.command(
+                command,
+                (&mut replica.journal, stamp),
+                now,
+                &mut replica.effects,
+            ),
+        };
+        if let Err(refusal) = done {
+            return replica.effects.push(Effect::Answered(reply, Err(refusal)));
+        }
+        self.channels.record((&mut replica.journal, stamp), true, &mut Alarm::new(now.instant));
         let first = replica.journal.ledger.next;
-        let header = replica.journal.header(Kind::Messages, self.stamp(now));
-        let header = Header { count: draft.count, has_delays: draft.has_delays, ..header };
-        let batch = replica.journal.stage(header, &draft.payload);
-        self.channels.appended(&batch, now);
-        self.waiters.push_back(Waiter { first, end: batch.end(), reply });
+        self.waiters.push_back(Waiter { first, end: first.offset, reply, traced: Vec::new() });
     }
 
     fn is_stuck(&self, alarm: &mut Alarm) -> bool {
@@ -154,10 +216,16 @@ impl<W> Leader<W> {
             .is_some_and(|&(_, written)| alarm.passed(written + UNCOMMITTED_LIMIT))
     }
 
-    /// How far messages may be delivered.
-    pub fn deliverable(&self, now: Instant) -> Option<Position> {
+    /// The end of what is committed. `None` while a later leader may know better.
+    pub fn committed(&self, now: Instant) -> Option<Position> {
         self.committed
             .filter(|_| self.handover_ends.is_none() && !self.is_stuck(&mut Alarm::new(now)))
+    }
+
+    pub fn horizon<S: Storage>(&self, replica: &Replica<S, W>, now: Instant) -> Option<Horizon> {
+        let committed = self.committed(now)?;
+        let readable = committed.min(replica.journal.ledger.passed_on());
+        Some(Horizon { committed: committed.offset, readable })
     }
 
     pub fn advance<S: Storage>(
@@ -167,8 +235,16 @@ impl<W> Leader<W> {
         alarm: &mut Alarm,
     ) {
         let stamp = self.stamp(now);
-        self.channels.run_timers(now, alarm, &mut replica.effects);
+        self.channels.run_timers(replica.measures_latency, now, alarm, &mut replica.effects);
         let pausing = self.review_handover(replica, now, alarm);
+        let dropped_up_to = self.committed;
+        if let Some(horizon) = self.horizon(replica, now.instant) {
+            self.channels.drop_surplus(
+                replica.topic.config.max_backlog,
+                horizon,
+                (&mut replica.journal, stamp),
+            );
+        }
         if pausing || self.handover_ends.is_none() {
             self.channels.record((&mut replica.journal, stamp), pausing || replica.leaving, alarm);
         }
@@ -185,7 +261,12 @@ impl<W> Leader<W> {
         }
 
         let Some(state) = replica.state.clone() else { return };
-        self.commit(replica, &state.value);
+        self.commit(replica, &state.value, now);
+        if self.committed != dropped_up_to
+            && self.channels.may_drop(replica.topic.config.max_backlog)
+        {
+            alarm.after(Duration::from_millis(1));
+        }
         self.review_claim(replica, now.instant, alarm);
         self.membership.review_joining(replica, &state.value, now.instant, alarm);
         self.replicate(replica, &state.value, fresh.as_ref(), alarm);
@@ -195,12 +276,17 @@ impl<W> Leader<W> {
                 self.membership.propose(replica, next, now.instant);
             }
         }
-        if let Some(committed) = self.deliverable(now.instant) {
-            self.channels.announce(committed, alarm, &mut replica.effects);
+        if let Some(horizon) = self.horizon(replica, now.instant) {
+            self.channels.announce(horizon, alarm, &mut replica.effects);
         }
     }
 
-    fn commit<S: Storage>(&mut self, replica: &mut Replica<S, W>, state: &PartitionState) {
+    fn commit<S: Storage>(
+        &mut self,
+        replica: &mut Replica<S, W>,
+        state: &PartitionState,
+        now: Now,
+    ) {
         let Some(stored) = self.membership.stored_by_all(state, replica.journal.storage.stored())
         else {
             return;
@@ -212,7 +298,10 @@ impl<W> Leader<W> {
             self.committed = Some(position);
         }
         while let Some(waiter) = self.waiters.pop_front_if(|waiter| waiter.end <= stored) {
-            replica.effects.push(Effect::Published(waiter.reply, Ok(waiter.first)));
+            let committed =
+                |it| Effect::Traced(Happening { time: now.wall, step: Step::Committed, ..it });
+            replica.effects.extend(waiter.traced.into_iter().map(committed));
+            replica.effects.push(Effect::Answered(waiter.reply, Ok(waiter.first)));
         }
     }
 

@@ -10,6 +10,7 @@ mod leader;
 mod membership;
 mod message;
 mod peer;
+mod repeats;
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,6 +36,7 @@ pub(crate) struct Replica<S, W> {
     /// Everything before this is known to be committed, and is in our log.
     pub commit: Offset,
     pub leaving: bool,
+    pub measures_latency: bool,
     pub swaps: Swaps,
     pub effects: Vec<Effect<W>>,
 }

@@ -202,13 +202,17 @@ impl World {
                     self.schedule(delay, Step::Swap { broker, life, expected, state });
                 }
             }
-            Effect::Published(bodies, Ok(first)) => {
+            Effect::Answered(bodies, Ok(first)) => {
                 (0..)
                     .zip(bodies)
                     .for_each(|(at, body)| self.oracle.acknowledged(first.sequence + at, body));
             }
-            Effect::Published(_, Err(NotLeader))
-            | Effect::Consumer(_, ConsumerEvent::Expired(_)) => {}
+            Effect::Answered(_, Err(_))
+            | Effect::Consumer(_, ConsumerEvent::Expired(_))
+            | Effect::DeadLetters(_)
+            | Effect::Traced(_)
+            | Effect::Finished(..)
+            | Effect::Abandoned => {}
             Effect::Consumer(consumer, ConsumerEvent::Detached) => {
                 self.brokers[broker]
                     .consumers
@@ -353,7 +357,14 @@ impl World {
                         ChannelKey::Durable(ChannelId(channel as u64 + 1)),
                     );
                     self.brokers[broker].consumers[channel] = Some(id);
-                    self.with(broker, |partition, now| partition.attach(id, key, TIMEOUTS, now));
+                    self.with(broker, |partition, now| {
+                        partition.attach(
+                            id,
+                            key,
+                            Wishes { timeouts: TIMEOUTS, ..Wishes::default() },
+                            now,
+                        )
+                    });
                 }
             }
             if publish {
