@@ -7,11 +7,16 @@ use nsq_protocol::Limits;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
+    auth::Auth,
     data::{DataDirectory, Space},
     door::Clients,
+    http,
+    logging::LogLevel,
     options::Options,
     peer::Links,
     replicas::Replicas,
+    tcp::Producer,
+    tls::Tls,
 };
 
 /// What clients are told. They compare it with nsqd's versions, and the fork's look for `-HA.`.
@@ -24,12 +29,18 @@ pub struct Broker {
     pub started_at: u64,
     pub options: Options,
     pub limits: Limits,
+    pub log_level: LogLevel,
+    pub tls: Option<Tls>,
+    pub https_port: Option<u16>,
+    pub auth: Option<Auth>,
     pub store: Store,
     pub data: DataDirectory,
     pub space: Arc<Space>,
     pub replicas: Replicas,
     pub links: Links,
     pub clients: Clients,
+    pub producers: Clients<Producer>,
+    pub http: http::State,
     /// Tells clients' connections to finish.
     pub stopping: CancellationToken,
     pub connections: TaskTracker,

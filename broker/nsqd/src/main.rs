@@ -3,25 +3,22 @@
 //! A client comes in through `tcp` or `http`. The front `door` finds the leaders of its
 //! partitions, among this broker's `replicas` or through a `peer`. Replicas keep their logs in `data`.
 
+mod auth;
 mod broker;
 mod clock;
 mod data;
 mod door;
 mod http;
+mod logging;
 mod options;
 mod peer;
 mod replicas;
 mod server;
 mod startup;
 mod tcp;
+mod tls;
 
-use std::{
-    io::{IsTerminal, stderr},
-    process::ExitCode,
-};
-
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use std::process::ExitCode;
 
 use crate::options::Options;
 
@@ -30,15 +27,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let options = Options::from_process();
-    let levels = Targets::new()
-        .with_default(Level::WARN.min(options.log_level))
-        .with_target("nsq", options.log_level);
-    let lines =
-        fmt::layer().with_writer(stderr).with_ansi(stderr().is_terminal()).with_target(false);
-    tracing_subscriber::registry().with(lines).with(levels).init();
+    let log_level = logging::start(options.log_level);
+    options.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
 
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(server::run(options));
+        let outcome = runtime.block_on(server::run(options, log_level));
         runtime.shutdown_background();
         outcome
     });

@@ -15,6 +15,7 @@ use tokio::{
 use crate::{
     broker::Broker,
     http,
+    logging::LogLevel,
     options::Options,
     peer,
     replicas::{Roster, sweep},
@@ -32,7 +33,7 @@ struct Server {
     _background: JoinSet<()>,
 }
 
-pub async fn run(options: Options) -> Result<()> {
+pub async fn run(options: Options, log_level: LogLevel) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut asked_to_stop = async || {
@@ -42,7 +43,7 @@ pub async fn run(options: Options) -> Result<()> {
         }
     };
     let mut server = tokio::select! {
-        started = Server::start(options) => started?,
+        started = Server::start(options, log_level) => started?,
         () = asked_to_stop() => return Ok(()),
     };
     tokio::select! {
@@ -59,8 +60,8 @@ fn listen(socket: TcpSocket) -> Result<TcpListener> {
 }
 
 impl Server {
-    async fn start(options: Options) -> Result<Self> {
-        let (broker, sockets) = startup::prepare(options).await?;
+    async fn start(options: Options, log_level: LogLevel) -> Result<Self> {
+        let (broker, sockets) = startup::prepare(options, log_level).await?;
         let roster = Roster::recover(broker.clone()).await?;
 
         let mut background = JoinSet::new();
@@ -75,6 +76,7 @@ impl Server {
         }
         let [tcp, http, lookup] = [sockets.tcp, sockets.http, sockets.lookup].map(listen);
         let (tcp, http, lookup) = (tcp?, http?, lookup?);
+        let https = sockets.https.map(listen).transpose()?;
         let presence = broker.store.register(&broker.me, broker.registration.clone()).await?;
         let cluster = &broker.options.cluster;
         if cluster.balancer {
@@ -96,6 +98,10 @@ impl Server {
         broker.connections.spawn(tcp::serve(broker.clone(), tcp));
         broker.connections.spawn(http::serve(broker.clone(), http, http::Api::Nsqd));
         broker.connections.spawn(http::serve(broker.clone(), lookup, http::Api::Lookup));
+        if let (Some(https), Some(tls)) = (https, &broker.tls) {
+            broker.connections.spawn(http::serve_tls(broker.clone(), https, tls.config()));
+        }
+        background.spawn(http::background(broker.clone()));
         Ok(Self { broker, roster, presence, _background: background })
     }
 

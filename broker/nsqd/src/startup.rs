@@ -1,6 +1,7 @@
 //! From flags to a broker that has its addresses, its files and its metadata.
 
 use std::{
+    fs,
     net::{IpAddr, SocketAddr},
     path::Path,
     sync::Arc,
@@ -16,12 +17,15 @@ use tokio::{
 };
 
 use crate::{
+    auth::Auth,
     broker::{Broker, VERSION},
     clock,
     data::{DataDirectory, Space},
     http,
-    options::{ClusterOptions, Options},
+    logging::LogLevel,
+    options::{ClusterOptions, DEFAULT_DATA_PATH, Options},
     peer::Links,
+    tls::Tls,
 };
 
 const LONE_NAME: &str = "local";
@@ -30,11 +34,12 @@ const LONE_NAME: &str = "local";
 pub struct Sockets {
     pub tcp: TcpSocket,
     pub http: TcpSocket,
+    pub https: Option<TcpSocket>,
     pub lookup: TcpSocket,
     pub peer: Option<TcpSocket>,
 }
 
-pub async fn prepare(options: Options) -> Result<(Arc<Broker>, Sockets)> {
+pub async fn prepare(options: Options, log_level: LogLevel) -> Result<(Arc<Broker>, Sockets)> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
     if let Some(path) = &options.admin_token_file {
@@ -42,10 +47,13 @@ pub async fn prepare(options: Options) -> Result<(Arc<Broker>, Sockets)> {
     }
     let cluster = &options.cluster;
     let peer_tls = read_identity("--peer-tls-dir", cluster.peer_tls_dir.as_deref())?;
+    let (tls, auth) = (Tls::load(&options.tls)?, Auth::new(&options)?);
+    refuse_upstream_files(&options.data_path)?;
     let data = DataDirectory::lock(&options.data_path).context("--data-path")?;
     let sockets = Sockets {
         tcp: bind("--tcp-address", options.tcp_address)?,
         http: bind("--http-address", options.http_address)?,
+        https: options.https_address().map(|it| bind("--https-address", it)).transpose()?,
         lookup: bind("--lookup-address", options.lookup_address)?,
         peer: cluster.peer_address.map(|address| bind("--peer-address", address)).transpose()?,
     };
@@ -67,16 +75,48 @@ pub async fn prepare(options: Options) -> Result<(Arc<Broker>, Sockets)> {
         started_at: clock::unix_seconds(),
         limits: options.limits(),
         options,
+        log_level,
+        tls,
+        https_port: sockets.https.as_ref().map(port_of).transpose()?,
+        auth,
         store,
         space: Arc::new(Space::new(data.root().to_owned())),
         data,
         replicas: Default::default(),
         links: Links::new(peer_tls),
         clients: Default::default(),
+        producers: Default::default(),
+        http: Default::default(),
         stopping: Default::default(),
         connections: Default::default(),
     };
     Ok((Arc::new(broker), sockets))
+}
+
+/// Starting beside them would look like an upgrade that has lost every queued message.
+fn refuse_upstream_files(data_path: &Path) -> Result<()> {
+    // Upstream's default is the working directory.
+    let is_default = data_path.as_os_str() == DEFAULT_DATA_PATH;
+    for directory in [data_path].into_iter().chain(is_default.then_some(Path::new("."))) {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        let found = entries.map(|entry| entry.path()).find(|path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name.ends_with(".dat") && (name.starts_with("nsqd.") || name.contains(".diskqueue."))
+        });
+        if let Some(file) = found {
+            bail!(
+                "{} belongs to the Go nsqd, whose queues this broker cannot read. Keep the old \
+                 nsqd running until they have drained, and give this one an empty directory with \
+                 --data-path. See docs/migrating.md",
+                file.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn port_of(socket: &TcpSocket) -> Result<u16> {
+    Ok(socket.local_addr()?.port())
 }
 
 fn bind(flag: &str, address: SocketAddr) -> Result<TcpSocket> {
@@ -129,12 +169,13 @@ fn registration(options: &Options, sockets: &Sockets) -> Result<Registration> {
             Err(_) => format!("{host}:{}", bound.port()),
         }
     });
+    let told = |port: Option<u16>| port.filter(|port| *port != 0);
     Ok(Registration {
         broadcast_address,
         hostname,
-        tcp_port: tcp.port(),
-        http_port: sockets.http.local_addr()?.port(),
-        lookup_port: sockets.lookup.local_addr()?.port(),
+        tcp_port: told(options.broadcast_tcp_port).unwrap_or(tcp.port()),
+        http_port: told(options.broadcast_http_port).unwrap_or(port_of(&sockets.http)?),
+        lookup_port: port_of(&sockets.lookup)?,
         peer_address: peer_address.unwrap_or_default(),
         zone: options.cluster.zone.clone(),
         version: VERSION.into(),

@@ -27,7 +27,8 @@ pub(crate) fn check_size(
             Err(code.because(format_args!("{verb} {what} too big {size} > {max}")))
         }
         Ok(size) if size > 0 => Ok(size),
-        _ => Err(code.because(format_args!("{verb} invalid {what} size {size}"))),
+        _ if what == "body" => Err(code.because(format_args!("{verb} invalid body size {size}"))),
+        _ => Err(code.because(format_args!("{verb} invalid {what} body size {size}"))),
     }
 }
 
@@ -55,6 +56,11 @@ impl BatchScanner {
         let framed = &input[4..];
         while self.scanned < count as u32 {
             let Some(size) = length_at(framed, self.scanned_bytes) else { return Ok(None) };
+            if size <= 0 {
+                let index = self.scanned;
+                return Err(ErrorCode::BadMessage
+                    .because(format_args!("MPUB invalid message({index}) body size {size}")));
+            }
             let size =
                 check_size(size, limits.max_msg_size, ErrorCode::BadMessage, ("MPUB", "message"))?;
             let end = self.scanned_bytes + 4 + size;

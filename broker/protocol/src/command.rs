@@ -64,6 +64,22 @@ impl PublishVerb {
     }
 }
 
+impl Command<'_> {
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Magic => "V2",
+            Self::Identify(_) => "IDENTIFY",
+            Self::Auth(_) => "AUTH",
+            Self::Publish(publish) => publish.verb.as_str(),
+            Self::Subscribe { .. } => "SUB",
+            Self::Ready(_) => "RDY",
+            Self::Answer(_, answer) => answer.verb(),
+            Self::Close => "CLS",
+            Self::Nop => "NOP",
+        }
+    }
+}
+
 /// What a consumer says about a message that it was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
@@ -134,6 +150,9 @@ impl Decoder {
             b"CLS" => bare(Command::Close),
             b"SUB" => bare(subscribe(line)?),
             b"IDENTIFY" => with_body("IDENTIFY", Command::Identify, rest, limits)?,
+            b"AUTH" if line.next().is_some() => {
+                return Err(invalid("AUTH invalid number of parameters"));
+            }
             b"AUTH" => with_body("AUTH", Command::Auth, rest, limits)?,
             verb => {
                 return Err(invalid(format_args!(
@@ -208,7 +227,7 @@ fn subscribe(mut line: Words<'_>) -> Result<Command<'static>, ProtocolError> {
     Ok(Command::Subscribe {
         topic: topic_name("SUB", topic)?,
         channel: ChannelName::from_bytes(channel)
-            .map_err(|error| ErrorCode::BadChannel.because(format_args!("SUB {error}")))?,
+            .map_err(|_| bad_name(ErrorCode::BadChannel, "SUB channel", channel))?,
         partition: line.partition()?,
     })
 }
@@ -240,7 +259,11 @@ fn publish_delay(mut line: Words<'_>, limits: &Limits) -> Result<Duration, Proto
 
 fn topic_name(verb: &str, word: &[u8]) -> Result<TopicName, ProtocolError> {
     TopicName::from_bytes(word)
-        .map_err(|error| ErrorCode::BadTopic.because(format_args!("{verb} {error}")))
+        .map_err(|_| bad_name(ErrorCode::BadTopic, &format!("{verb} topic"), word))
+}
+
+fn bad_name(code: ErrorCode, whose: &str, word: &[u8]) -> ProtocolError {
+    code.because(format_args!("{whose} name {:?} is not valid", excerpt(word)))
 }
 
 fn digits(word: &[u8]) -> Option<u64> {
@@ -251,8 +274,9 @@ fn digits(word: &[u8]) -> Option<u64> {
 }
 
 fn number(verb: &str, what: &str, word: &[u8]) -> Result<u64, ProtocolError> {
-    digits(word)
-        .ok_or_else(|| invalid(format_args!("{verb} could not parse {what} {:?}", excerpt(word))))
+    digits(word).ok_or_else(|| {
+        invalid(format_args!("{verb} could not parse {what} {}", excerpt(word).escape_debug()))
+    })
 }
 
 fn invalid(text: impl std::fmt::Display) -> ProtocolError {
@@ -273,14 +297,18 @@ impl<'a> Words<'a> {
 
     #[inline]
     fn required(&mut self, verb: &str) -> Result<&'a [u8], ProtocolError> {
-        self.next().ok_or_else(|| invalid(format_args!("{verb} insufficient number of parameters")))
+        self.next().ok_or_else(|| {
+            let noun =
+                if matches!(verb, "FIN" | "REQ" | "TOUCH") { "params" } else { "parameters" };
+            invalid(format_args!("{verb} insufficient number of {noun}"))
+        })
     }
 
     #[inline]
     fn id(&mut self, verb: &str) -> Result<Option<MessageId>, ProtocolError> {
         match self.required(verb)?.try_into() {
             Ok(hex) => Ok(MessageId::from_hex(hex)),
-            Err(_) => Err(invalid(format_args!("{verb} invalid message ID"))),
+            Err(_) => Err(invalid("invalid message ID")),
         }
     }
 

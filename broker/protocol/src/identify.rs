@@ -4,13 +4,15 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorCode, Limits, ProtocolError, frame};
+use crate::{ErrorCode, Limits, ProtocolError, error::excerpt, frame};
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(30);
+const OFF: i64 = -1;
 const MAX_LABEL_BYTES: usize = 1024;
 pub const MAX_OUTPUT_BUFFER_SIZE: i64 = 64 * 1024;
 pub const MAX_OUTPUT_BUFFER_TIMEOUT: Duration = Duration::from_secs(30);
 pub const MAX_DEFLATE_LEVEL: i64 = 6;
+const DEFAULT_DEFLATE_LEVEL: u32 = 6;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -24,8 +26,12 @@ struct Request {
     output_buffer_timeout: Option<i64>,
     msg_timeout: Option<i64>,
     sample_rate: Option<i64>,
+    tls_v1: Option<bool>,
     snappy: Option<bool>,
     deflate: Option<bool>,
+    deflate_level: Option<i64>,
+    topology_region: Option<String>,
+    topology_zone: Option<String>,
 }
 
 /// The order and the compact form matter: one SDK searches this for substrings.
@@ -37,21 +43,64 @@ struct Response<'a> {
     msg_timeout: u128,
     tls_v1: bool,
     deflate: bool,
-    deflate_level: i64,
-    max_deflate_level: i64,
+    deflate_level: u32,
+    max_deflate_level: u32,
     snappy: bool,
-    sample_rate: i64,
+    sample_rate: u8,
     auth_required: bool,
     output_buffer_size: i64,
     output_buffer_timeout: i64,
 }
 
-/// How a client describes itself, for statistics.
+/// How a client describes itself and what it was granted, for statistics.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientLabels {
     pub client_id: String,
     pub hostname: String,
     pub user_agent: String,
+    pub topology_region: String,
+    pub topology_zone: String,
+    pub desired_tag: String,
+    /// The percentage of its messages that it wants. 0 for all.
+    pub sample_rate: u8,
+    pub snappy: bool,
+    pub deflate: bool,
+    pub tls: Option<TlsLabels>,
+    pub auth: Option<AuthLabels>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TlsLabels {
+    pub version: String,
+    pub cipher_suite: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AuthLabels {
+    pub identity: String,
+    pub identity_url: String,
+}
+
+/// What a server has to offer.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer<'a> {
+    pub limits: &'a Limits,
+    pub version: &'a str,
+    pub tls: bool,
+    pub auth: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    Snappy,
+    Deflate { level: u32 },
+}
+
+/// What follows the response: TLS first, then compression inside it, each confirmed with `OK`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Upgrade {
+    pub tls: bool,
+    pub compression: Option<Compression>,
 }
 
 /// A connection's settings.
@@ -73,72 +122,120 @@ impl Identity {
         }
     }
 
-    /// Applies an IDENTIFY body and returns the payload of the response.
+    /// Applies an IDENTIFY body. Returns the payload of the response, and what must follow it.
     pub fn negotiate(
         &mut self,
         body: &[u8],
-        limits: &Limits,
-        version: &str,
-    ) -> Result<Vec<u8>, ProtocolError> {
-        let request: Request = serde_json::from_slice(body).map_err(|error| {
-            ErrorCode::BadBody.because(format_args!("IDENTIFY failed to decode JSON body: {error}"))
-        })?;
+        offer: Offer<'_>,
+    ) -> Result<(Vec<u8>, Upgrade), ProtocolError> {
+        let (request, limits) = (Request::parse(&String::from_utf8_lossy(body))?, offer.limits);
         let millis = |limit: Duration| limit.as_millis() as i64;
         let duration = |millis: i64| Duration::from_millis(millis as u64);
 
-        if request.heartbeat_interval == Some(-1) {
+        if request.heartbeat_interval == Some(OFF) {
             self.heartbeat = None;
         } else {
             let range = 1000..=millis(limits.max_heartbeat_interval);
-            let interval = within("heartbeat_interval", request.heartbeat_interval, range)?;
+            let interval = within("heartbeat interval", request.heartbeat_interval, range)?;
             self.heartbeat = interval.map(duration).or(self.heartbeat);
         }
+        let (output_buffer_size, output_buffer_timeout) = request.output_buffer(limits)?;
+        self.labels.sample_rate =
+            within("sample rate", request.sample_rate, 0..=99)?.unwrap_or(0) as u8;
         let timeout =
-            within("msg_timeout", request.msg_timeout, 1000..=millis(limits.max_msg_timeout))?;
+            within("msg timeout", request.msg_timeout, 1000..=millis(limits.max_msg_timeout))?;
         self.msg_timeout = timeout.map_or(self.msg_timeout, duration);
-        within("sample_rate", request.sample_rate, 0..=99)?;
-
-        // Output is flushed whenever there is no more to send, which honours any buffer setting.
-        let unless_off = |setting: Option<i64>| setting.filter(|&value| value != -1);
-        let size =
-            within("output_buffer_size", unless_off(request.output_buffer_size), 64..=i64::MAX)?;
-        let range = 1..=millis(MAX_OUTPUT_BUFFER_TIMEOUT);
-        let delay =
-            within("output_buffer_timeout", unless_off(request.output_buffer_timeout), range)?;
-
-        let label = |text: Option<String>| {
-            let text = text.unwrap_or_default();
-            text[..text.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()
-        };
-        self.labels = ClientLabels {
-            client_id: label(request.client_id),
-            hostname: label(request.hostname),
-            user_agent: label(request.user_agent),
-        };
+        request.describe(&mut self.labels);
 
         if request.feature_negotiation != Some(true) {
-            return Ok(frame::OK.to_vec());
+            return Ok((frame::OK.to_vec(), Upgrade::default()));
         }
-        if request.snappy == Some(true) && request.deflate == Some(true) {
-            return Err(ErrorCode::IdentifyFailed
-                .because("cannot enable both deflate and snappy compression"));
-        }
+        let upgrade = self.upgrade(&request, offer)?;
+        let deflate_level = match upgrade.compression {
+            Some(Compression::Deflate { level }) => Some(level),
+            _ => None,
+        };
         let response = Response {
             max_rdy_count: limits.max_rdy_count,
-            version,
+            version: offer.version,
             max_msg_timeout: limits.max_msg_timeout.as_millis(),
             msg_timeout: self.msg_timeout.as_millis(),
-            tls_v1: false,
-            deflate: false,
-            deflate_level: MAX_DEFLATE_LEVEL,
-            max_deflate_level: MAX_DEFLATE_LEVEL,
-            snappy: false,
-            sample_rate: 0,
-            auth_required: false,
-            output_buffer_size: size.unwrap_or(16 * 1024).min(MAX_OUTPUT_BUFFER_SIZE),
-            output_buffer_timeout: delay.unwrap_or(250),
+            tls_v1: upgrade.tls,
+            deflate: deflate_level.is_some(),
+            deflate_level: deflate_level
+                .unwrap_or(DEFAULT_DEFLATE_LEVEL.min(limits.max_deflate_level)),
+            max_deflate_level: limits.max_deflate_level,
+            snappy: upgrade.compression == Some(Compression::Snappy),
+            sample_rate: self.labels.sample_rate,
+            auth_required: offer.auth,
+            output_buffer_size,
+            output_buffer_timeout,
         };
-        Ok(serde_json::to_vec(&response).expect("plain fields serialize"))
+        Ok((serde_json::to_vec(&response).expect("plain fields serialize"), upgrade))
+    }
+
+    fn upgrade(&mut self, request: &Request, offer: Offer<'_>) -> Result<Upgrade, ProtocolError> {
+        let (limits, labels) = (offer.limits, &mut self.labels);
+        let tls = offer.tls && request.tls_v1 == Some(true);
+        let snappy = limits.snappy && request.snappy == Some(true);
+        let deflate = limits.deflate && request.deflate == Some(true);
+        let refuse = |why| Err(ErrorCode::IdentifyFailed.because(why));
+        if snappy && deflate {
+            return refuse("cannot enable both deflate and snappy compression");
+        }
+        if (tls && labels.tls.is_some())
+            || ((tls || snappy || deflate) && (labels.snappy || labels.deflate))
+        {
+            return refuse("IDENTIFY failed: the connection has been upgraded already");
+        }
+        labels.snappy |= snappy;
+        labels.deflate |= deflate;
+        let asked = request.deflate_level.filter(|level| *level > 0);
+        let level = asked.unwrap_or(DEFAULT_DEFLATE_LEVEL.into());
+        let level = level.min(limits.max_deflate_level.into()) as u32;
+        let deflate = deflate.then_some(Compression::Deflate { level });
+        Ok(Upgrade { tls, compression: snappy.then_some(Compression::Snappy).or(deflate) })
+    }
+}
+
+impl Request {
+    fn parse(json: &str) -> Result<Self, ProtocolError> {
+        // serde would read an array as the fields in order.
+        let parsed = match json.trim_start().starts_with('[') {
+            true => Err("it is an array".into()),
+            false => serde_json::from_str::<Option<Self>>(json)
+                .map_err(|it| excerpt(it.to_string().as_bytes())),
+        };
+        parsed.map(Option::unwrap_or_default).map_err(|error| {
+            ErrorCode::BadBody.because(format_args!("IDENTIFY failed to decode JSON body: {error}"))
+        })
+    }
+
+    /// The size and the timeout to report. Output is flushed whenever there is no more to send,
+    /// which honours any setting.
+    fn output_buffer(&self, limits: &Limits) -> Result<(i64, i64), ProtocolError> {
+        let range = 1..=limits.max_output_buffer_timeout.as_millis() as i64;
+        let timeout = match self.output_buffer_timeout {
+            Some(OFF) => 0,
+            asked => within("output buffer timeout", asked, range)?.unwrap_or(250),
+        };
+        if self.output_buffer_size == Some(OFF) {
+            return Ok((1, 0));
+        }
+        let size = within("output buffer size", self.output_buffer_size, 64..=i64::MAX)?;
+        Ok((size.unwrap_or(16 << 10).min(limits.max_output_buffer_size.into()), timeout))
+    }
+
+    fn describe(&self, labels: &mut ClientLabels) {
+        let label = |text: &Option<String>| {
+            let text = text.as_deref().unwrap_or_default();
+            text[..text.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()
+        };
+        labels.client_id = label(&self.client_id);
+        labels.hostname = label(&self.hostname);
+        labels.user_agent = label(&self.user_agent);
+        labels.topology_region = label(&self.topology_region);
+        labels.topology_zone = label(&self.topology_zone);
     }
 }
 
@@ -162,14 +259,16 @@ mod tests {
     use super::*;
     use crate::limits::SMALL;
 
+    const OFFER: Offer = Offer { limits: &SMALL, version: "1.0.0", tls: false, auth: false };
+
     #[test]
     fn nulls_and_unknown_keys_are_ignored_and_missing_features_are_declined() {
         let mut identity = Identity::new(&SMALL);
         let body = br#"{"feature_negotiation":true,"tls_v1":true,"msg_timeout":2000,"hostname":null,"x":[]}"#;
-        let reply = String::from_utf8(identity.negotiate(body, &SMALL, "1.0.0").unwrap()).unwrap();
+        let reply = String::from_utf8(identity.negotiate(body, OFFER).unwrap().0).unwrap();
         assert!(reply.contains(r#""msg_timeout":2000,"tls_v1":false,"#), "{reply}");
         assert_eq!(identity.msg_timeout, Duration::from_secs(2));
-        assert_eq!(identity.negotiate(br#"{"heartbeat_interval":-1}"#, &SMALL, "").unwrap(), b"OK");
+        assert_eq!(identity.negotiate(br#"{"heartbeat_interval":-1}"#, OFFER).unwrap().0, b"OK");
         assert_eq!(identity.heartbeat, None);
     }
 
@@ -177,9 +276,9 @@ mod tests {
     fn a_value_out_of_range_is_named() {
         for key in ["heartbeat_interval", "msg_timeout", "sample_rate", "output_buffer_timeout"] {
             let body = format!(r#"{{"{key}":9000000}}"#);
-            let error = Identity::new(&SMALL).negotiate(body.as_bytes(), &SMALL, "").unwrap_err();
+            let error = Identity::new(&SMALL).negotiate(body.as_bytes(), OFFER).unwrap_err();
             assert_eq!(error.code, ErrorCode::BadBody);
-            assert!(error.text.contains(key));
+            assert!(error.text.contains(&key.replace('_', " ")));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The consumers that are connected to this broker, for statistics.
+//! The clients that are connected to this broker, for statistics.
 
 use std::{
     net::SocketAddr,
@@ -23,18 +23,25 @@ pub struct ClientCounts {
 pub struct Client {
     pub topic: TopicName,
     pub channel: ChannelName,
+    pub partition: Option<u32>,
     pub labels: ClientLabels,
     pub address: SocketAddr,
     pub connected_at: u64,
     pub counts: Mutex<ClientCounts>,
 }
 
-#[derive(Debug, Default)]
-pub struct Clients(Mutex<Vec<Weak<Client>>>);
+#[derive(Debug)]
+pub struct Clients<T = Client>(Mutex<Vec<Weak<T>>>);
 
-impl Clients {
+impl<T> Default for Clients<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Clients<T> {
     /// Lists the client until the result is dropped.
-    pub fn add(&self, client: Client) -> Arc<Client> {
+    pub fn add(&self, client: T) -> Arc<T> {
         let (client, mut all) = (Arc::new(client), self.0.lock());
         if all.len() == all.capacity() {
             all.retain(|other| other.strong_count() > 0);
@@ -45,7 +52,7 @@ impl Clients {
         client
     }
 
-    pub fn all(&self) -> Vec<Arc<Client>> {
+    pub fn all(&self) -> Vec<Arc<T>> {
         self.0.lock().iter().filter_map(Weak::upgrade).collect()
     }
 }

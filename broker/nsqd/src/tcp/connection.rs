@@ -3,14 +3,14 @@
 use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Buf;
-use nsq_protocol::{Decoder, frame};
+use nsq_protocol::{Decoder, frame, identify::Upgrade};
 use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout},
 };
 
 use super::{
-    session::{Progress, Session},
+    session::{Errand, Progress, Session},
     socket::{Socket, Transfer},
 };
 use crate::broker::Broker;
@@ -54,7 +54,7 @@ impl Connection {
         let mut beat = pin!(sleep(interval.unwrap_or(TIDY_INTERVAL)));
         let mut silent_beats = 0;
         loop {
-            let hungry = self.run_commands().await?;
+            let hungry = self.run_commands(broker).await?;
             self.session.exchange(&mut self.socket.output);
             if self.session.is_over(self.ended && hungry) {
                 return Ok(());
@@ -94,7 +94,7 @@ impl Connection {
     }
 
     /// Runs the commands that have come. Returns whether more could be run if they came.
-    async fn run_commands(&mut self) -> io::Result<bool> {
+    async fn run_commands(&mut self, broker: &Broker) -> io::Result<bool> {
         while self.socket.output.len() < MAX_UNSENT_BYTES {
             let Socket { input, output, .. } = &mut self.socket;
             let (consumed, progress) = self.session.run(&mut self.decoder, input, output);
@@ -102,12 +102,43 @@ impl Connection {
             match progress {
                 Progress::NeedsInput => return Ok(true),
                 Progress::Blocked => break,
-                Progress::Subscribes(interest) => {
-                    timeout(FLUSH_LIMIT, self.socket.flush()).await??;
-                    Box::pin(self.session.subscribe(interest, &mut self.socket.output)).await;
-                }
+                Progress::Awaits(errand) => Box::pin(self.run_errand(*errand, broker)).await?,
             }
         }
         Ok(false)
+    }
+
+    async fn run_errand(&mut self, errand: Errand, broker: &Broker) -> io::Result<()> {
+        self.flush().await?;
+        let out = &mut self.socket.output;
+        match errand {
+            Errand::Upgrade(upgrade) => self.upgrade(upgrade, broker).await?,
+            Errand::Authenticate(secret) => {
+                self.session.authenticate(secret, self.socket.stream.tls(), out).await
+            }
+            Errand::RenewGrants => self.session.renew_grants(self.socket.stream.tls()).await,
+            Errand::Subscribe(interest) => self.session.subscribe(interest, out).await,
+        }
+        Ok(())
+    }
+
+    async fn upgrade(&mut self, upgrade: Upgrade, broker: &Broker) -> io::Result<()> {
+        if let Some(tls) = broker.tls.as_ref().filter(|_| upgrade.tls) {
+            self.socket.stream.secure(tls).await.inspect_err(|error| {
+                tracing::warn!(client = %self.session.address, %error, "a TLS handshake failed")
+            })?;
+            self.session.note_tls(self.socket.stream.tls());
+            frame::put_response(&mut self.socket.output, frame::OK);
+            self.flush().await?;
+        }
+        if let Some(compression) = upgrade.compression {
+            self.socket.compress(compression);
+            frame::put_response(&mut self.socket.output, frame::OK);
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        timeout(FLUSH_LIMIT, self.socket.flush()).await?
     }
 }

@@ -1,13 +1,17 @@
 //! NSQ's TCP protocol: one task for each connection.
 
+mod compression;
 mod connection;
+mod producer;
 mod session;
 mod socket;
+mod stream;
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::{net::TcpListener, time::sleep};
 
+pub use self::producer::Producer;
 use crate::broker::Broker;
 
 /// Accepts clients until the broker stops.

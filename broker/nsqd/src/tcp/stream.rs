@@ -1,0 +1,122 @@
+//! A client's bytes, in the clear or inside TLS.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::BytesMut;
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt, BufReader, copy, sink},
+    net::TcpStream,
+};
+use tokio_rustls::{rustls::ServerConnection, server::TlsStream};
+use tokio_util::io::poll_read_buf;
+
+use crate::tls::Tls;
+
+/// By itself, rustls makes a system call for every 4 KiB.
+const TLS_READ_BYTES: usize = 32 << 10;
+
+pub(super) enum Stream {
+    Plain(TcpStream),
+    Tls {
+        stream: Box<TlsStream<BufReader<TcpStream>>>,
+        unflushed: bool,
+    },
+    /// A handshake is under way, or has failed.
+    Taken,
+}
+
+impl Stream {
+    pub async fn secure(&mut self, tls: &Tls) -> io::Result<()> {
+        let Self::Plain(plain) = std::mem::replace(self, Self::Taken) else { return Err(gone()) };
+        let stream = tls.accept(BufReader::with_capacity(TLS_READ_BYTES, plain)).await?;
+        *self = Self::Tls { stream: Box::new(stream), unflushed: false };
+        Ok(())
+    }
+
+    pub fn tls(&self) -> Option<&ServerConnection> {
+        match self {
+            Self::Tls { stream, .. } => Some(stream.get_ref().1),
+            _ => None,
+        }
+    }
+
+    /// Reads about `wanted` bytes at most. 0 is the end.
+    pub fn poll_read(
+        &mut self,
+        context: &mut Context<'_>,
+        into: &mut BytesMut,
+        wanted: usize,
+    ) -> Poll<io::Result<usize>> {
+        into.reserve(wanted);
+        let stream = match self {
+            Self::Plain(stream) => return poll_read_buf(Pin::new(stream), context, into),
+            Self::Tls { stream, .. } => stream,
+            Self::Taken => return Poll::Ready(Err(gone())),
+        };
+        // Each read gives one record, and publishes that arrive together should be one batch.
+        let mut total = 0;
+        while total < wanted {
+            match poll_read_buf(Pin::new(&mut **stream), context, into) {
+                Poll::Ready(Ok(count)) if count > 0 => total += count,
+                // Most clients close without saying so inside TLS.
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => break,
+                Poll::Ready(Err(error)) => return Poll::Ready(Err(error)),
+                Poll::Pending if total == 0 => return Poll::Pending,
+                _ => break,
+            }
+        }
+        Poll::Ready(Ok(total))
+    }
+
+    pub fn poll_write(
+        &mut self,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        match self {
+            Self::Plain(stream) => Pin::new(stream).poll_write(context, bytes),
+            Self::Tls { stream, unflushed } => {
+                let count = ready!(Pin::new(&mut **stream).poll_write(context, bytes));
+                *unflushed = stream.get_ref().1.wants_write();
+                Poll::Ready(count)
+            }
+            Self::Taken => Poll::Ready(Err(gone())),
+        }
+    }
+
+    /// Whether TLS holds bytes that the socket had no room for.
+    pub fn is_unflushed(&self) -> bool {
+        matches!(self, Self::Tls { unflushed: true, .. })
+    }
+
+    pub fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if let Self::Tls { stream, unflushed } = self {
+            ready!(Pin::new(&mut **stream).poll_flush(context))?;
+            *unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Ends the output, and discards input until that ends too.
+    pub async fn finish(self) -> io::Result<()> {
+        match self {
+            Self::Plain(mut stream) => {
+                stream.shutdown().await?;
+                copy(&mut stream, &mut sink()).await.map(drop)
+            }
+            Self::Tls { mut stream, .. } => {
+                stream.shutdown().await?;
+                copy(stream.get_mut().0, &mut sink()).await.map(drop)
+            }
+            Self::Taken => Ok(()),
+        }
+    }
+}
+
+fn gone() -> io::Error {
+    io::ErrorKind::NotConnected.into()
+}
