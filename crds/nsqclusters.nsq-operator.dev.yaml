@@ -44,6 +44,16 @@ spec:
                 description: The brokers' settings. A change restarts them one at a time.
                 nullable: true
                 properties:
+                  adminTrustedNetworks:
+                    description: |-
+                      Networks such as 10.4.0.0/24 whose hosts may make admin calls without the token, for
+                      tools that cannot send one, such as nsqadmin.
+                    items:
+                      maxLength: 43
+                      pattern: ^[0-9a-fA-F:.]+/[0-9]{1,3}$
+                      type: string
+                    maxItems: 32
+                    type: array
                   autoCreateChannels:
                     description: Whether a channel is created when a client first subscribes to it. The default is true.
                     nullable: true
@@ -62,6 +72,32 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  lookupdTcpAddresses:
+                    description: |-
+                      The host:port of each nsqlookupd that the brokers also register with, while consumers move
+                      over from an existing NSQ.
+                    items:
+                      maxLength: 260
+                      pattern: ^[-a-zA-Z0-9.]+:[0-9]{1,5}$
+                      type: string
+                    maxItems: 16
+                    type: array
+                  maxBodySize:
+                    description: The largest MPUB. The default is 5Mi, and the most is 64Mi.
+                    maxLength: 20
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    pattern: ^[1-9][0-9]*([kMGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  maxMsgSize:
+                    description: The largest message, such as 4Mi. The default is 1Mi, and the most is 64Mi.
+                    maxLength: 20
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    pattern: ^[1-9][0-9]*([kMGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
                 type: object
               etcd:
                 default: {}

@@ -43,6 +43,12 @@ spec:
           spec:
             description: The topic as it should be.
             properties:
+              autoCreateChannels:
+                description: |-
+                  Whether subscribing creates a channel that does not exist, if the cluster allows that too.
+                  The default is true.
+                nullable: true
+                type: boolean
               channels:
                 description: |-
                   Channels that exist before the first publish. Channels that are not listed, or no longer
@@ -50,6 +56,44 @@ spec:
                 items:
                   description: A durable channel.
                   properties:
+                    allowSkipping:
+                      description: |-
+                        Whether a consumer may retire messages unread, with a sample rate, a filter of its own or
+                        a start position further on. Without this, such a consumer is refused.
+                      type: boolean
+                    deadLetterTopic:
+                      description: The topic that takes this channel's dead letters, by the name that clients use.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^[.a-zA-Z0-9_-]+$
+                      type: string
+                    filter:
+                      description: The channel gets only the messages that meet every condition.
+                      nullable: true
+                      properties:
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: 'For each header, the values to take, such as region: "eu || us".'
+                          type: object
+                        tags:
+                          description: |-
+                            The tags to take, such as "paid || refunded". A message's tag is its header
+                            ##client_dispatch_tag.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxAttempts:
+                      description: |-
+                        A message whose delivery has failed this many times is moved to deadLetterTopic. Keep it
+                        at or below the consumers' own limit, at which they discard a message: 5 in go-nsq and pynsq.
+                      format: uint32
+                      maximum: 32767.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
                     name:
                       description: |-
                         The name that consumers subscribe to. Quote it if YAML would read it as a boolean or a
@@ -60,6 +104,10 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .deadLetterTopic
+                    message: maxAttempts and deadLetterTopic must be set together
+                    rule: has(self.maxAttempts) == has(self.deadLetterTopic)
                 maxItems: 1024
                 type: array
                 x-kubernetes-list-map-keys:
@@ -73,6 +121,14 @@ spec:
                 x-kubernetes-validations:
                 - message: a topic cannot move to another cluster
                   rule: self == oldSelf
+              deduplicationWindow:
+                description: |-
+                  A publish that repeats a unique key within this time is acknowledged and not stored. The
+                  default is 2m, and the most is 24h.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]{1,9}(ms|s|m|h|d))+$
+                type: string
               deletionPolicy:
                 default: DeleteIfDrained
                 description: |-
@@ -93,6 +149,32 @@ spec:
                 - Fsync
                 - Buffered
                 type: string
+              maxBacklog:
+                description: How far a channel may fall behind. By default only the disk limits it.
+                nullable: true
+                properties:
+                  bytes:
+                    description: The most unread data in one channel of one partition, such as 500Mi or 20Gi.
+                    maxLength: 20
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    pattern: ^[1-9][0-9]*([kMGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  messages:
+                    description: The most unfinished messages in one channel of one partition.
+                    format: uint64
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  whenFull:
+                    default: Refuse
+                    description: Refuse fails publishes until consumers catch up. DropOldest discards unread messages.
+                    enum:
+                    - Refuse
+                    - DropOldest
+                    type: string
+                type: object
               minInSync:
                 description: |-
                   The fewest replicas that hold a message when it is acknowledged. With fewer in sync,
@@ -131,7 +213,7 @@ spec:
               retention:
                 description: |-
                   How long consumed messages stay on disk, such as 12h or 7d. The default is 3d. Unconsumed
-                  messages are never dropped.
+                  messages are dropped only if maxBacklog says so.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,9}(ms|s|m|h|d))+$

@@ -33,4 +33,14 @@ spec:
   deletionPolicy: Retain
   channels:
     - name: ledger
+      maxAttempts: 5
+      deadLetterTopic: payment-events-dead
     - name: audit
+---
+apiVersion: nsq-operator.dev/v1alpha1
+kind: NsqTopic
+metadata:
+  name: payment-events-dead
+spec:
+  cluster: payments
+  deletionPolicy: Retain

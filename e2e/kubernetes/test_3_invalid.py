@@ -31,6 +31,8 @@ REFUSED = {
     "spec.topicName": topic(topicName="../etc"),
     "spec.channels[0].name": topic(channels=[{"name": "two words"}]),
     "spec.channels[1]": topic(channels=[{"name": "twice"}, {"name": "twice"}]),
+    "spec.channels[0].deadLetterTopic": topic(channels=[{"name": "c", "maxAttempts": 3}]),
+    "spec.maxBacklog.bytes": topic(maxBacklog={"bytes": "lots"}),
     "spec.durability": topic(durability="Maybe"),
     "spec.retention": topic(retention="soon"),
 }
@@ -40,6 +42,9 @@ REPORTED = {
     "spec.cluster": topic("homeless", cluster="missing"),
     "spec.replicationFactor": topic("too-wide", replicationFactor=5),
     "spec.topicName": topic("usurper", topicName="orders", partitions=10, deletionPolicy="Delete"),
+    "spec.channels[*].deadLetterTopic": topic(
+        "circular", channels=[{"name": "c", "maxAttempts": 3, "deadLetterTopic": "circular"}]
+    ),
     "spec.rebalance.replaceAfter": cluster("hasty", rebalance={"replaceAfter": "1s"}),
     "spec.etcd.external.tlsSecretName": cluster(
         "keyless",

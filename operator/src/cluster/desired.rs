@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
+use nsq_cluster::MAX_BODY_BYTES;
 
 use super::{Component, Names, build::ETCD_CLIENT_PORT};
 use crate::{
@@ -41,6 +42,17 @@ impl Desired {
         if replace_after < MIN_REPLACE_AFTER {
             let problem = format!("must be at least {MIN_REPLACE_AFTER:?}");
             return Err(InvalidField::new("spec.rebalance.replaceAfter", problem));
+        }
+        let config = spec.config.clone().unwrap_or_default();
+        for (field, size) in
+            [("maxMsgSize", config.max_msg_size), ("maxBodySize", config.max_body_size)]
+        {
+            if size.is_some_and(|size| size.0 > MAX_BODY_BYTES as u64) {
+                return Err(InvalidField::new(
+                    format!("spec.config.{field}"),
+                    "must be at most 64Mi",
+                ));
+            }
         }
         let owner = object.controller_owner_ref(&()).expect("a stored object has a name and a uid");
         Ok(Self {

@@ -8,7 +8,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Period};
+use super::{Amount, ByteSize, Period};
 
 /// Kubernetes adds 11 characters to the StatefulSet's name, `X-nsqd`, in a label that holds 63.
 pub const MAX_CLUSTER_NAME: usize = 47;
@@ -234,6 +234,23 @@ pub struct BrokerConfig {
     pub auto_create_channels: Option<bool>,
     /// The least severe messages to log. The default is info.
     pub log_level: Option<LogLevel>,
+    /// The largest message, such as 4Mi. The default is 1Mi, and the most is 64Mi.
+    pub max_msg_size: Option<ByteSize>,
+    /// The largest MPUB. The default is 5Mi, and the most is 64Mi.
+    pub max_body_size: Option<ByteSize>,
+    /// Networks such as 10.4.0.0/24 whose hosts may make admin calls without the token, for
+    /// tools that cannot send one, such as nsqadmin.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 43), pattern(r"^[0-9a-fA-F:.]+/[0-9]{1,3}$")))]
+    pub admin_trusted_networks: Vec<String>,
+    /// The host:port of each nsqlookupd that the brokers also register with, while consumers move
+    /// over from an existing NSQ.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 16),
+        inner(length(max = 260), pattern(r"^[-a-zA-Z0-9.]+:[0-9]{1,5}$"))
+    )]
+    pub lookupd_tcp_addresses: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, JsonSchema, Serialize, Deserialize)]

@@ -1,15 +1,19 @@
 //! The two custom resources. Comments on their fields become the text of `kubectl explain`.
 
+mod channel;
 mod cluster;
 mod declared;
 mod topic;
 mod values;
 
+pub use channel::*;
 pub use cluster::*;
 pub use declared::{Declared, InvalidField};
 use kube::{CustomResourceExt, ResourceExt};
 pub use topic::*;
 pub use values::*;
+
+const NSQ_NAME: &str = "^[.a-zA-Z0-9_-]+$";
 
 /// A CustomResourceDefinition as a YAML file.
 pub struct Manifest {

@@ -4,9 +4,7 @@ use nsq_cluster::{MAX_PARTITIONS, MAX_REPLICATION_FACTOR};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_CLUSTER_NAME, Period};
-
-const NSQ_NAME: &str = "^[.a-zA-Z0-9_-]+$";
+use super::{ByteSize, ChannelSpec, MAX_CLUSTER_NAME, NSQ_NAME, Period};
 
 /// The topic as it should be.
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]
@@ -82,8 +80,19 @@ pub struct NsqTopicSpec {
     pub ordered: bool,
 
     /// How long consumed messages stay on disk, such as 12h or 7d. The default is 3d. Unconsumed
-    /// messages are never dropped.
+    /// messages are dropped only if maxBacklog says so.
     pub retention: Option<Period>,
+
+    /// How far a channel may fall behind. By default only the disk limits it.
+    pub max_backlog: Option<MaxBacklog>,
+
+    /// A publish that repeats a unique key within this time is acknowledged and not stored. The
+    /// default is 2m, and the most is 24h.
+    pub deduplication_window: Option<Period>,
+
+    /// Whether subscribing creates a channel that does not exist, if the cluster allows that too.
+    /// The default is true.
+    pub auto_create_channels: Option<bool>,
 
     /// Channels that exist before the first publish. Channels that are not listed, or no longer
     /// listed, are left alone.
@@ -102,13 +111,26 @@ fn one() -> u32 {
     1
 }
 
-/// A durable channel.
-#[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
-pub struct ChannelSpec {
-    /// The name that consumers subscribe to. Quote it if YAML would read it as a boolean or a
-    /// number, as with "on" or "no".
-    #[schemars(length(max = 64), pattern(NSQ_NAME))]
-    pub name: String,
+#[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MaxBacklog {
+    /// The most unfinished messages in one channel of one partition.
+    #[schemars(range(min = 1))]
+    pub messages: Option<u64>,
+
+    /// The most unread data in one channel of one partition, such as 500Mi or 20Gi.
+    pub bytes: Option<ByteSize>,
+
+    /// Refuse fails publishes until consumers catch up. DropOldest discards unread messages.
+    #[serde(default)]
+    pub when_full: WhenFull,
+}
+
+#[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]
+pub enum WhenFull {
+    #[default]
+    Refuse,
+    DropOldest,
 }
 
 #[derive(Clone, Copy, Debug, Default, JsonSchema, Serialize, Deserialize)]

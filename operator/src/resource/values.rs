@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,50 @@ impl JsonSchema for Period {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": "string", "maxLength": 32, "pattern": "^([0-9]{1,9}(ms|s|m|h|d))+$"})
+    }
+}
+
+/// A number of bytes such as `4096`, `500Mi` or `20G`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "IntOrString", into = "String")]
+pub struct ByteSize(pub u64);
+
+impl TryFrom<IntOrString> for ByteSize {
+    type Error = String;
+
+    fn try_from(given: IntOrString) -> Result<Self, String> {
+        let text = match given {
+            IntOrString::Int(number) => number.to_string(),
+            IntOrString::String(text) => text,
+        };
+        let (digits, unit) =
+            text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
+        let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000), |prefix| (prefix, 1024));
+        let power = ["", "K", "M", "G", "T"].iter().position(|it| it.eq_ignore_ascii_case(prefix));
+        let bytes = || digits.parse::<u64>().ok()?.checked_mul(u64::pow(base, power? as u32));
+        bytes().map(Self).ok_or_else(|| format!("{text:?} is not a size such as 500Mi"))
+    }
+}
+
+impl From<ByteSize> for String {
+    fn from(size: ByteSize) -> Self {
+        size.0.to_string()
+    }
+}
+
+impl JsonSchema for ByteSize {
+    fn schema_name() -> Cow<'static, str> {
+        "ByteSize".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "minimum": 1,
+            "maximum": i32::MAX,
+            "maxLength": 20,
+            "pattern": r"^[1-9][0-9]*([kMGT]|[KMGT]i)?$",
+        })
     }
 }
 

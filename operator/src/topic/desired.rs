@@ -1,11 +1,14 @@
 //! A topic's spec once it is known to be valid.
 
 use kube::ResourceExt;
-use nsq_cluster::{ChannelName, InvalidConfig, TopicConfig, TopicName, TopicView, View};
+use nsq_cluster::{
+    BacklogLimit, ChannelFilter, ChannelName, ChannelPolicy, DeadLetters, InvalidConfig, Topic,
+    TopicConfig, TopicName, TopicView, View,
+};
 
 use crate::{
     link::ClusterRef,
-    resource::{Declared, Durability, InvalidField, NsqTopic, NsqTopicSpec},
+    resource::{ChannelSpec, Declared, Durability, InvalidField, NsqTopic, NsqTopicSpec, WhenFull},
 };
 
 const EPHEMERAL: &str = "an ephemeral name cannot be declared";
@@ -15,7 +18,7 @@ pub struct Desired {
     /// `namespace/name` of the resource.
     pub owner: String,
     pub cluster: ClusterRef,
-    pub channels: Vec<ChannelName>,
+    channels: Vec<(ChannelName, ChannelPolicy)>,
     pub spec: NsqTopicSpec,
 }
 
@@ -33,11 +36,10 @@ impl Desired {
             return Err(InvalidField::new(field, EPHEMERAL));
         }
         let channels = spec.channels.iter().enumerate().map(|(index, channel)| {
-            let field = format!("spec.channels[{index}].name");
-            match channel.name.parse::<ChannelName>() {
-                Ok(name) if name.is_ephemeral() => Err(InvalidField::new(field, EPHEMERAL)),
-                parsed => parsed.map_err(|error| InvalidField::new(field, error)),
-            }
+            let invalid = |InvalidConfig { field, problem }| {
+                InvalidField::new(format!("spec.channels[{index}].{field}"), problem)
+            };
+            validate_channel(channel).map_err(invalid)
         });
         Ok(Self {
             name,
@@ -54,6 +56,7 @@ impl Desired {
         let defaults = spec
             .replication_factor
             .map_or_else(|| view.default_topic_config(), TopicConfig::replicated);
+        let backlog = spec.max_backlog.unwrap_or_default();
         let config = TopicConfig {
             partitions: spec.partitions,
             min_in_sync: spec.min_in_sync.unwrap_or(defaults.min_in_sync),
@@ -63,10 +66,37 @@ impl Desired {
             },
             ordered: spec.ordered,
             retention: spec.retention.map_or(defaults.retention, |period| period.0),
+            deduplication_window: spec
+                .deduplication_window
+                .map_or(defaults.deduplication_window, |period| period.0),
+            max_backlog: BacklogLimit {
+                messages: backlog.messages,
+                bytes: backlog.bytes.map(|size| size.0),
+                when_full: match backlog.when_full {
+                    WhenFull::Refuse => nsq_cluster::WhenFull::Refuse,
+                    WhenFull::DropOldest => nsq_cluster::WhenFull::DropOldest,
+                },
+            },
+            auto_create_channels: spec.auto_create_channels.unwrap_or(true),
             ..defaults
         };
         config.validate().map_err(|invalid| invalid_config(&invalid))?;
         Ok(config)
+    }
+
+    /// Makes this resource the owner, and gives the listed channels their settings.
+    pub fn claim(&self, topic: &mut Topic) {
+        topic.owner = Some(self.owner.clone());
+        topic.add_channels(self.channels.iter().map(|(name, _)| name.clone()));
+        for (name, policy) in &self.channels {
+            topic.channels.entry(name.clone()).and_modify(|it| it.policy = policy.clone());
+        }
+    }
+
+    pub fn has_claimed(&self, topic: &Topic) -> bool {
+        let mut claimed = topic.clone();
+        self.claim(&mut claimed);
+        claimed == *topic
     }
 
     /// The topic, if it exists and this resource owns it.
@@ -76,6 +106,28 @@ impl Desired {
     }
 }
 
+fn validate_channel(spec: &ChannelSpec) -> Result<(ChannelName, ChannelPolicy), InvalidConfig> {
+    let invalid =
+        |field, problem: &dyn ToString| InvalidConfig { field, problem: problem.to_string() };
+    let name: ChannelName = spec.name.parse().map_err(|error| invalid("name", &error))?;
+    if name.is_ephemeral() {
+        return Err(invalid("name", &EPHEMERAL));
+    }
+    let dead_letters = match (spec.max_attempts, &spec.dead_letter_topic) {
+        (None, None) => None,
+        (Some(max_attempts), Some(topic)) => {
+            let topic = topic.parse().map_err(|error| invalid("deadLetterTopic", &error))?;
+            Some(DeadLetters { max_attempts, topic })
+        }
+        _ => return Err(invalid("deadLetterTopic", &"must be set together with maxAttempts")),
+    };
+    let filter = spec.filter.clone().unwrap_or_default();
+    let filter = ChannelFilter { tags: filter.tags, headers: filter.headers };
+    let policy = ChannelPolicy { dead_letters, filter, refuse_skipping: !spec.allow_skipping };
+    policy.validate().map(|()| (name, policy))
+}
+
 pub fn invalid_config(invalid: &InvalidConfig) -> InvalidField {
-    InvalidField::new(format!("spec.{}", invalid.field), &invalid.problem)
+    let within = if invalid.field == "deadLetterTopic" { "spec.channels[*]" } else { "spec" };
+    InvalidField::new(format!("{within}.{}", invalid.field), &invalid.problem)
 }

@@ -110,8 +110,7 @@ async fn converge(
         {
             Step::Report(verdict) => return Ok(verdict),
             Step::Create(config) => {
-                let (channels, owner) = (desired.channels.clone(), Some(desired.owner.clone()));
-                store.create_topic(&desired.name, config, channels, owner).await
+                store.create_topic_with(&desired.name, config, |topic| desired.claim(topic)).await
             }
             Step::Update(seen, config) => update(store, desired, &seen.topic, config).await,
             Step::UpdateOnceDrained(seen, config) => match backlog::measure(&view, seen).await {
@@ -138,9 +137,8 @@ async fn update(
 ) -> Result<Arc<TopicView>, StoreError> {
     let change = |topic: &mut Topic| {
         if (topic.id, &topic.owner, &topic.config) == (seen.id, &seen.owner, &seen.config) {
-            topic.owner = Some(desired.owner.clone());
             topic.config = config.clone();
-            topic.add_channels(desired.channels.iter().cloned());
+            desired.claim(topic);
         }
     };
     store.update_topic(&desired.name, change).await

@@ -1,5 +1,6 @@
 use std::{collections::BTreeMap, fmt, num::ParseIntError, str::FromStr, time::Duration};
 
+pub use nsq_log::MAX_BODY_BYTES;
 use nsq_protocol::{ChannelName, TopicName};
 use serde::{Deserialize, Serialize};
 

@@ -71,8 +71,7 @@ fn next_step<'a>(
     // More partitions send a key to another one, which would let its new messages overtake old ones.
     let partitions = if config.ordered { topic.config.partitions } else { config.partitions };
     let at_once = TopicConfig { partitions, ..config.clone() };
-    let has_channels = desired.channels.iter().all(|channel| topic.channels.contains_key(channel));
-    Ok(if owner != Some(&desired.owner) || !has_channels || at_once != topic.config {
+    Ok(if !desired.has_claimed(topic) || at_once != topic.config {
         Step::Update(existing, at_once)
     } else if config != topic.config {
         Step::UpdateOnceDrained(existing, config)

@@ -51,6 +51,22 @@ fn a_new_topic_gets_defaults_that_fit_its_cluster() {
             json!({"channels": [{"name": "a"}, {"name": "b#ephemeral"}]}),
             "InvalidSpec spec.channels[1].name:",
         ),
+        (
+            3,
+            json!({"channels": [{"name": "a", "maxAttempts": 3}]}),
+            "InvalidSpec spec.channels[0].deadLetterTopic:",
+        ),
+        (
+            3,
+            json!({"channels": [{"name": "a", "filter": {"tags": "a ||"}}]}),
+            "InvalidSpec spec.channels[0].filter.tags:",
+        ),
+        (3, json!({"deduplicationWindow": "2d"}), "InvalidSpec spec.deduplicationWindow:"),
+        (
+            3,
+            json!({"maxBacklog": {"bytes": "99999999999Ti"}}),
+            "InvalidSpec spec.maxBacklog.bytes:",
+        ),
     ] {
         let step = step(spec.clone(), &fixture::view(size));
         assert!(step.starts_with(expected), "{spec} on {size}: {step}");
@@ -100,6 +116,22 @@ fn an_existing_topic_is_adopted_changed_or_refused() {
             "TopicTaken spec.topicName: topic orders belongs to NsqTopic shop/rival",
         ),
         (json!({"channels": [{"name": "billing"}]}), same, "update 1x3"),
+        (
+            json!({"channels": [{"name": "billing"}]}),
+            |view| topic_mut(view).add_channels(["billing".parse().unwrap()]),
+            "update 1x3",
+        ),
+        (
+            json!({"channels": [{"name": "billing", "allowSkipping": true}]}),
+            |view| topic_mut(view).add_channels(["billing".parse().unwrap()]),
+            "Writable",
+        ),
+        (json!({"maxBacklog": {"bytes": "2Ki"}}), same, "update 1x3"),
+        (
+            json!({"maxBacklog": {"bytes": "2Ki"}}),
+            |view| topic_mut(view).config.max_backlog.bytes = Some(2048),
+            "Writable",
+        ),
         (json!({"durability": "Buffered"}), same, "update 1x3"),
         (json!({"retention": "1h"}), same, "update 1x3"),
         (json!({"partitions": 4}), same, "update 4x3"),
