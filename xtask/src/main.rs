@@ -46,7 +46,7 @@ enum Task {
     Images,
     /// Write crds/ from the operator's resource types
     Generate,
-    /// Measure nsqd beside NATS JetStream
+    /// Measure nsqd beside nsqio/nsq, youzan/nsq and NATS JetStream
     #[command(disable_help_flag = true)]
     Bench {
         /// Arguments for nsq-bench

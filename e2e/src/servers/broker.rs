@@ -122,6 +122,10 @@ impl Broker {
         &mut self.process
     }
 
+    pub fn process_id(&self) -> Option<u32> {
+        self.process.id()
+    }
+
     pub fn id(&self) -> BrokerId {
         BrokerId::new(self.process.name())
     }

@@ -32,6 +32,11 @@ impl Etcd {
         Ok(etcd)
     }
 
+    /// From its next start.
+    pub fn enable_v2_api(&mut self) {
+        self.process.command().arg("--enable-v2");
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.host.port(CLIENT_PORT))
     }

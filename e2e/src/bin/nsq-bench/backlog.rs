@@ -1,7 +1,7 @@
 //! The memory of a lone broker while it takes, recovers and delivers a large backlog.
 
 use std::{
-    fmt, fs,
+    fmt,
     sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
@@ -12,9 +12,11 @@ use nsq_cluster::Durability;
 use nsq_e2e::{Backlog, Sandbox};
 
 use crate::{
-    load::{self, Body, Publishers},
+    job::Usage,
+    load::{Body, Publishers},
+    meter::status_kib,
     report::write_markdown,
-    system::{Deployment, LoneNsqd},
+    system::{Deployment, LoneNsqd, NsqDeployment},
     workload::{BATCH, SMALL_BODY_BYTES},
 };
 
@@ -28,27 +30,26 @@ pub struct Report {
 pub fn measure(sandbox: &Arc<Sandbox>) -> Result<Report> {
     let head = ["Phase", "Time", "RssAnon at its end", "RssAnon, peak", "VmHWM"];
     let mut report = Report { rows: vec![head.map(String::from).into()] };
-    let mut nsqd = LoneNsqd::start(sandbox, Durability::Fsync)?;
+    let mut nsqd = NsqDeployment::start(Usage::Plain, |flags| {
+        LoneNsqd::start(sandbox, Durability::Fsync, Usage::Plain, flags)
+    })?;
     let body = Body::random(SMALL_BODY_BYTES);
 
     let serials = report.watch("publishing", &mut nsqd, |nsqd| {
         Publishers::connect(nsqd, BATCH, &body)?.publish(MESSAGES, Duration::MAX)
     })?;
 
-    nsqd.broker.kill()?;
-    nsqd.broker.process().spawn()?;
+    nsqd.servers.broker.kill()?;
+    nsqd.servers.broker.process().spawn()?;
     report.watch("restart after SIGKILL", &mut nsqd, |nsqd| {
-        nsqd.broker.await_ready()?;
-        nsqd.broker
+        nsqd.servers.broker.await_ready()?;
+        nsqd.servers
+            .broker
             .http()
-            .await_backlog(nsqd.topic, Backlog { depth: MESSAGES, ..Backlog::default() })
+            .await_backlog(nsqd.servers.topic, Backlog { depth: MESSAGES, ..Backlog::default() })
     })?;
 
-    report.watch("draining", &mut nsqd, |nsqd| {
-        let mut socket = nsqd.connect_consumer()?;
-        load::consume(nsqd.wire(), &mut socket, &body, serials, |_| {})?;
-        nsqd.release_consumer(socket)
-    })?;
+    report.watch("draining", &mut nsqd, |nsqd| nsqd.verify(&body, serials))?;
     Ok(report)
 }
 
@@ -58,10 +59,10 @@ impl Report {
     fn watch<T>(
         &mut self,
         name: &str,
-        nsqd: &mut LoneNsqd,
-        phase: impl FnOnce(&mut LoneNsqd) -> Result<T>,
+        nsqd: &mut NsqDeployment<LoneNsqd>,
+        phase: impl FnOnce(&mut NsqDeployment<LoneNsqd>) -> Result<T>,
     ) -> Result<T> {
-        let pid = nsqd.broker.process().id().context("nsqd is not running")?;
+        let pid = nsqd.servers.broker.process_id().context("nsqd is not running")?;
         let (running, ended) = mpsc::channel::<()>();
         let sampler = thread::spawn(move || {
             let mut peak = 0;
@@ -82,13 +83,6 @@ impl Report {
         self.rows.push(row);
         Ok(outcome)
     }
-}
-
-fn status_kib(pid: u32, field: &str) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-    let value = value.with_context(|| format!("process {pid} has no {field}"))?;
-    Ok(value.trim_end_matches("kB").trim().parse()?)
 }
 
 impl fmt::Display for Report {

@@ -2,8 +2,11 @@
 //! `docs/performance.md` describes the method.
 
 mod backlog;
+mod job;
 mod load;
+mod meter;
 mod report;
+mod seek;
 mod system;
 mod wire;
 mod workload;
@@ -11,19 +14,23 @@ mod workload;
 use std::{env, fs::File, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::{Parser, ValueEnum, builder::PossibleValuesParser};
 use nsq_e2e::{Programs, Sandbox};
 
 use crate::{
-    report::Table,
-    system::{Setup, System},
-    workload::{Job, Workload},
+    job::Job,
+    meter::peak_memory_kib,
+    report::{Figure, Table},
+    system::{Peers, Setup, System},
 };
+
+/// The one workload that is not a comparison.
+const BACKLOG: &str = "backlog";
 
 /// Three copies of the most that one run may publish, and room for their framing.
 const DISK_NEEDED_BYTES: u64 = 4 * workload::BODY_BYTES_PER_RUN;
 
-/// Compares nsqd with NATS JetStream on this machine. Everything listens on loopback.
+/// Compares nsqd with nsqio/nsq, youzan/nsq and NATS JetStream on this machine. Everything listens on loopback.
 #[derive(Parser)]
 struct Options {
     /// A release build of nsqd.
@@ -31,11 +38,12 @@ struct Options {
     nsqd: PathBuf,
     #[arg(long, value_name = "PATH", default_value = "etcd")]
     etcd: PathBuf,
-    #[arg(long, value_name = "PATH", default_value = "nats-server")]
-    nats_server: PathBuf,
-    /// What to measure [default: all]
-    #[arg(long, alias = "workload", value_delimiter = ',')]
-    workloads: Vec<Job>,
+    #[command(flatten)]
+    peers: Peers,
+    /// What to measure. core, transports, features and shapes stand for those that follow them
+    #[arg(long, alias = "workload", value_delimiter = ',', default_value = "core")]
+    #[arg(value_parser = PossibleValuesParser::new(job::names().chain([BACKLOG])))]
+    workloads: Vec<String>,
     /// How many copies of each message are kept [default: all]
     #[arg(long, alias = "setup", value_delimiter = ',')]
     setups: Vec<Setup>,
@@ -65,17 +73,31 @@ fn main() -> Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build, so the load generator is the limit");
     }
-    let jobs = chosen(&options.workloads);
-    let workloads: Vec<_> = jobs.iter().filter_map(|job| job.workload()).collect();
-    if !workloads.is_empty() {
-        for setup in chosen(&options.setups) {
-            println!("{}", compare(&options, setup, &workloads)?);
-        }
+    let systems = available_systems(&options)?;
+    let jobs = job::select(&options.workloads);
+    let mut failures = 0;
+    for setup in chosen(&options.setups) {
+        failures += compare(&options, setup, &systems, &jobs);
     }
-    if jobs.contains(&Job::Backlog) {
-        println!("{}", in_sandbox(&options, backlog::measure).context("backlog")?);
+    if options.workloads.iter().any(|name| name == BACKLOG) {
+        println!("{}", in_sandbox(&options, backlog::measure).context(BACKLOG)?);
     }
+    ensure!(failures == 0, "{failures} of the runs failed, and are missing from the tables");
     Ok(())
+}
+
+/// A peer with no program is left out with a note, unless it was asked for by name.
+fn available_systems(options: &Options) -> Result<Vec<System>> {
+    let mut systems = Vec::new();
+    for system in chosen(&options.systems) {
+        let Some(missing) = system.missing_options(&options.peers) else {
+            systems.push(system);
+            continue;
+        };
+        ensure!(options.systems.is_empty(), "{system} needs {missing}");
+        println!("{system} is absent from this run and from its ratios: give {missing}.");
+    }
+    Ok(systems)
 }
 
 /// Those that the filter names, or all if it names none.
@@ -84,28 +106,44 @@ fn chosen<T: ValueEnum + PartialEq>(filter: &[T]) -> Vec<T> {
     all.filter(|value| filter.is_empty() || filter.contains(value)).cloned().collect()
 }
 
-fn compare(options: &Options, setup: Setup, workloads: &[(Job, Workload)]) -> Result<Table> {
-    let systems = chosen(&options.systems);
-    let mut table = Table::new(setup, &systems);
-    for &(job, workload) in workloads {
-        let mut runs = vec![Vec::new(); systems.len()];
-        for round in 0..options.rounds.get() {
-            // Each round starts with another system, so that none always follows the same one.
-            for index in (0..systems.len()).map(|turn| (round + turn) % systems.len()) {
-                let system = systems[index];
-                let label = format!("{setup}, {job}, {system}, round {}", round + 1);
-                let run = in_sandbox(options, |sandbox| {
-                    let mut deployment = system.start(sandbox, setup, &options.nats_server)?;
-                    workload.run(deployment.as_mut(), options.duration)
+/// Prints the tables for one setup, and returns how many runs failed.
+fn compare(options: &Options, setup: Setup, systems: &[System], jobs: &[Job]) -> usize {
+    let mut speed = Table::new(format!("{setup}: messages a second, or time"));
+    let mut cpu = Table::new(format!("{setup}: processor time per message, over all brokers"));
+    let mut memory = Table::new(format!("{setup}: peak memory of a broker"));
+    let mut failures = 0;
+    for &job in jobs {
+        let mut systems: Vec<_> = systems.iter().filter(|it| it.takes(job, setup)).collect();
+        for round in 1..=options.rounds.get() {
+            for &&system in &systems {
+                let label = format!("{setup}, {}, {system}, round {round}", job.name);
+                let outcome = in_sandbox(options, |sandbox| {
+                    let mut deployment = system.start(sandbox, setup, job.usage, &options.peers)?;
+                    let run = job.workload.run(deployment.as_mut(), options.duration)?;
+                    Ok((run, peak_memory_kib(&deployment.process_ids())?))
                 });
-                let run = run.with_context(|| label.clone())?;
-                eprintln!("{label}: {run}");
-                runs[index].push(run.figure);
+                let Ok((run, kib)) = outcome.inspect_err(|error| eprintln!("{label}: {error:#}"))
+                else {
+                    failures += 1;
+                    continue;
+                };
+                eprintln!("{label}:{run}");
+                for (suffix, figure) in run.figures {
+                    speed.record(&format!("{}{suffix}", job.name), system, figure);
+                }
+                if let Some((messages, meter)) = run.cost {
+                    let each = meter.server_cpu.div_f64(messages as f64);
+                    cpu.record(job.name, system, Figure::Time(each));
+                }
+                memory.record(job.name, system, Figure::Kibibytes(kib));
             }
+            // Each round starts with another system, so that none always follows the same one.
+            let first = systems.len().min(1);
+            systems.rotate_left(first);
         }
-        table.add_row(job, runs);
     }
-    Ok(table)
+    print!("{speed}{}{cpu}{memory}", speed.chart());
+    failures
 }
 
 /// Gives a run an empty directory on a disk with no writes pending, and removes it afterwards.

@@ -1,4 +1,4 @@
-//! The workloads, and how one run of each is timed.
+//! The kinds of load, and how one run of each is timed.
 
 use std::{
     fmt, thread,
@@ -6,12 +6,12 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use clap::ValueEnum;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
     load::{self, Body, Publishers, Shape},
+    meter::Meter,
     report::Figure,
+    seek,
     system::Deployment,
 };
 
@@ -22,96 +22,50 @@ pub const SMALL_BODY_BYTES: usize = 200;
 pub const BATCH: Shape = Shape { connections: 4, outstanding: 200, batch: 200 };
 
 const WARM_UP: Duration = Duration::from_millis(200);
-const DRAIN_BACKLOG: u64 = 200_000;
 const LATENCY_INTERVAL: Duration = Duration::from_micros(500);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Job {
-    /// One connection, one publish at a time
-    Single,
-    /// 64 connections, each one publish at a time
-    Many,
-    /// One connection, 256 publishes outstanding
-    Pipelined,
-    /// 4 connections, batches of 200
-    Batch,
-    /// 8 connections, 16 KiB bodies, 8 outstanding on each
-    Large,
-    /// One consumer finishes a backlog of 200,000, with 2,500 outstanding
-    Drain,
-    /// Publish to delivery at 2,000 a second, 99th percentile
-    Latency,
-    /// The memory of a lone nsqd that holds 10 million messages
-    Backlog,
-}
-
-impl Job {
-    /// `None` for the one job that is not a comparison.
-    pub fn workload(self) -> Option<(Self, Workload)> {
-        let unbatched = |connections, outstanding| Shape { connections, outstanding, batch: 1 };
-        let workload = match self {
-            Self::Single => Workload::Publish(unbatched(1, 1), SMALL_BODY_BYTES),
-            Self::Many => Workload::Publish(unbatched(64, 1), SMALL_BODY_BYTES),
-            Self::Pipelined => Workload::Publish(unbatched(1, 256), SMALL_BODY_BYTES),
-            Self::Batch => Workload::Publish(BATCH, SMALL_BODY_BYTES),
-            Self::Large => Workload::Publish(unbatched(8, 8), 16 * 1024),
-            Self::Drain => Workload::Drain,
-            Self::Latency => Workload::Latency,
-            Self::Backlog => return None,
-        };
-        Some((self, workload))
-    }
-}
-
-impl fmt::Display for Job {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Workload {
     /// With the size of the bodies.
     Publish(Shape, usize),
-    Drain,
+    Drain {
+        backlog: u64,
+    },
     Latency,
+    Seek,
 }
 
 pub struct Run {
-    pub figure: Figure,
-    messages: u64,
-    time: Stopwatch,
+    /// Each with what follows the job's name in its row.
+    pub figures: Vec<(&'static str, Figure)>,
+    /// The messages that were metered, and what they cost.
+    pub cost: Option<(u64, Meter)>,
 }
 
 impl Run {
-    fn rate(messages: u64, time: Stopwatch) -> Self {
-        Self { figure: Figure::Rate(messages as f64 / time.wall.as_secs_f64()), messages, time }
+    fn rate(messages: u64, meter: Meter) -> Self {
+        let rate = Figure::Rate(messages as f64 / meter.wall.as_secs_f64());
+        Self { figures: vec![("", rate)], cost: Some((messages, meter)) }
+    }
+
+    /// Each quantile has its name, and how many of a thousand times it covers.
+    fn quantiles(mut times: Vec<Duration>, quantiles: &[(&'static str, usize)]) -> Self {
+        times.sort_unstable();
+        let at = |share: usize| Figure::Time(times[(times.len() * share).div_ceil(1000) - 1]);
+        Self { figures: quantiles.iter().map(|&(name, n)| (name, at(n))).collect(), cost: None }
     }
 }
 
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { figure, messages, time: Stopwatch { wall, cpu } } = self;
-        let busy = 100.0 * cpu.div_duration_f64(*wall);
-        write!(f, "{figure} ({messages} messages in {wall:.2?}, generator at {busy:.0}% of a core)")
-    }
-}
-
-/// Adds up the time of the measured parts of a run, and what this process spent in them.
-#[derive(Default)]
-struct Stopwatch {
-    wall: Duration,
-    cpu: Duration,
-}
-
-impl Stopwatch {
-    fn time<T>(&mut self, part: impl FnOnce() -> Result<T>) -> Result<T> {
-        let cpu_now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
-        let (cpu, wall) = (cpu_now()?, Instant::now());
-        let outcome = part()?;
-        self.wall += wall.elapsed();
-        self.cpu += cpu_now()? - cpu;
-        Ok(outcome)
+        for (name, figure) in &self.figures {
+            write!(f, "{name} {figure}")?;
+        }
+        let Some((messages, meter)) = &self.cost else { return Ok(()) };
+        let [generator, servers] = [meter.generator_cpu, meter.server_cpu]
+            .map(|cpu| 100.0 * cpu.div_duration_f64(meter.wall));
+        write!(f, " ({messages} messages in {:.2?}; ", meter.wall)?;
+        write!(f, "generator at {generator:.0}% of a core, servers at {servers:.0}%)")
     }
 }
 
@@ -120,8 +74,11 @@ impl Workload {
     pub fn run(self, deployment: &mut dyn Deployment, duration: Duration) -> Result<Run> {
         match self {
             Self::Publish(shape, body_bytes) => publish(deployment, shape, body_bytes, duration),
-            Self::Drain => drain(deployment, duration),
+            Self::Drain { backlog } => drain(deployment, backlog, duration),
             Self::Latency => latency(deployment, duration),
+            Self::Seek => {
+                Ok(Run::quantiles(seek::measure(deployment)?, &[(" p50", 500), (" max", 1000)]))
+            }
         }
     }
 }
@@ -133,36 +90,34 @@ fn publish(
     duration: Duration,
 ) -> Result<Run> {
     let body = Body::random(body_bytes);
-    let limit = BODY_BYTES_PER_RUN / body_bytes as u64;
+    let limit = BODY_BYTES_PER_RUN / body_bytes.max(SMALL_BODY_BYTES) as u64;
     let mut publishers = Publishers::connect(deployment, shape, &body)?;
     let warm_up = publishers.publish(limit / 10, WARM_UP)?;
-    let mut time = Stopwatch::default();
-    let measured = time.time(|| publishers.publish(limit - warm_up.end, duration))?;
-    let mut socket = deployment.connect_consumer()?;
-    load::consume(deployment.wire(), &mut socket, &body, 0..measured.end, |_| {})?;
-    deployment.release_consumer(socket)?;
-    Ok(Run::rate(measured.end - measured.start, time))
+    let mut meter = Meter::new(deployment.process_ids());
+    let measured = meter.time(|| publishers.publish(limit - warm_up.end, duration))?;
+    deployment.verify(&body, 0..measured.end)?;
+    Ok(Run::rate(measured.end - measured.start, meter))
 }
 
 /// One backlog can be gone in tens of milliseconds, which is too short to time. So backlogs are
 /// made and drained in turn until the drains add up to `duration`. The first is a warm-up.
-fn drain(deployment: &mut dyn Deployment, duration: Duration) -> Result<Run> {
+fn drain(deployment: &mut dyn Deployment, backlog: u64, duration: Duration) -> Result<Run> {
     let body = Body::random(SMALL_BODY_BYTES);
     let mut publishers = Publishers::connect(deployment, BATCH, &body)?;
-    let mut cycle = |backlog, time: &mut Stopwatch| {
+    let (mut messages, mut meter) = (0, Meter::new(deployment.process_ids()));
+    let mut cycle = |backlog, meter: &mut Meter| {
         let serials = publishers.publish(backlog, Duration::MAX)?;
-        let mut socket = deployment.connect_consumer()?;
-        time.time(|| load::consume(deployment.wire(), &mut socket, &body, serials, |_| {}))?;
-        deployment.release_consumer(socket)
+        let mut link = deployment.connect_consumer()?;
+        meter.time(|| deployment.drain(&mut link, &body, serials))?;
+        deployment.release_consumer(link)
     };
-    cycle(DRAIN_BACKLOG / 10, &mut Stopwatch::default())?;
-    let (mut messages, mut time) = (0, Stopwatch::default());
+    cycle(backlog / 10, &mut Meter::default())?;
     let limit = BODY_BYTES_PER_RUN / SMALL_BODY_BYTES as u64;
-    while time.wall < duration && messages + DRAIN_BACKLOG < limit {
-        cycle(DRAIN_BACKLOG, &mut time)?;
-        messages += DRAIN_BACKLOG;
+    while meter.wall < duration && messages + backlog < limit {
+        cycle(backlog, &mut meter)?;
+        messages += backlog;
     }
-    Ok(Run::rate(messages, time))
+    Ok(Run::rate(messages, meter))
 }
 
 fn latency(deployment: &mut dyn Deployment, duration: Duration) -> Result<Run> {
@@ -171,23 +126,23 @@ fn latency(deployment: &mut dyn Deployment, duration: Duration) -> Result<Run> {
     let (warm_up, total) = (count_in(WARM_UP), count_in(WARM_UP + duration));
     let mut consumer = deployment.connect_consumer()?;
     let publisher = deployment.connect_publisher(0)?;
-    let wire = deployment.wire();
+    let (publishing, consuming) = (deployment.publishing(), deployment.consuming());
     let mut arrived = vec![Instant::now(); total];
-    let mut time = Stopwatch::default();
-    let sent = time.time(|| {
+    let mut meter = Meter::new(deployment.process_ids());
+    let sent = meter.time(|| {
         thread::scope(|scope| {
-            let sender = scope
-                .spawn(|| load::publish_paced(wire, publisher, &body, total, LATENCY_INTERVAL));
+            let sender = scope.spawn(|| {
+                load::publish_paced(&*publishing, publisher, &body, total, LATENCY_INTERVAL)
+            });
             let note = |serial| arrived[serial as usize] = Instant::now();
-            let consumed = load::consume(wire, &mut consumer, &body, 0..total as u64, note);
+            let consumed = load::consume(&*consuming, &mut consumer, &body, 0..total as u64, note);
             let sent = sender.join().map_err(|_| anyhow!("the publisher panicked"))??;
             consumed.map(|()| sent)
         })
     })?;
     deployment.release_consumer(consumer)?;
     let pairs = sent.iter().zip(&arrived).skip(warm_up);
-    let mut delays: Vec<_> = pairs.map(|(sent, arrived)| *arrived - *sent).collect();
-    delays.sort_unstable();
-    let p99 = delays[(delays.len() * 99).div_ceil(100) - 1];
-    Ok(Run { figure: Figure::Latency(p99), messages: total as u64, time })
+    let delays = pairs.map(|(sent, arrived)| *arrived - *sent).collect();
+    let run = Run::quantiles(delays, &[(" p50", 500), (" p99", 990), (" p99.9", 999)]);
+    Ok(Run { cost: Some((total as u64, meter)), ..run })
 }

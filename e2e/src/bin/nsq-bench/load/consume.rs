@@ -10,16 +10,16 @@ use anyhow::{Context, Result, ensure};
 use nsq_e2e::PATIENCE;
 
 use super::Body;
-use crate::wire::{Frame, Inbox, Wire};
+use crate::wire::{Consuming, Frame, Inbox};
 
 /// Small enough to stay in the processor's cache, and that the server hears of finished messages
 /// while the rest of its window is still being read.
 const READ_BYTES: usize = 128 * 1024;
 
-/// Subscribes, and finishes each message by itself until all of `serials` have arrived whole.
+/// Subscribes, and answers each message by itself until all of `serials` have arrived whole.
 /// `on_arrival` hears of each once. Reads from `socket` must time out.
 pub fn consume(
-    wire: &dyn Wire,
+    wire: &dyn Consuming,
     socket: &mut (impl Read + Write),
     body: &Body,
     serials: Range<u64>,
@@ -27,7 +27,7 @@ pub fn consume(
 ) -> Result<()> {
     let total = (serials.end - serials.start) as usize;
     let (mut seen, mut missing) = (vec![false; total], total);
-    let mut inbox = Inbox::new(READ_BYTES);
+    let mut inbox = Inbox::new(READ_BYTES.max(2 * body.0.len()));
     let mut output = wire.subscribe();
     let mut progressed = Instant::now();
     loop {
@@ -46,7 +46,7 @@ pub fn consume(
                         missing -= 1;
                         on_arrival(serial);
                     }
-                    wire.finish(receipt, &mut output);
+                    wire.answer(receipt, &mut output);
                 }
                 Frame::Ping => output.extend_from_slice(wire.pong()),
                 Frame::Reply(_) | Frame::Ignored => {}

@@ -10,7 +10,7 @@ pub use consume::consume;
 pub use paced::publish_paced;
 pub use publish::{Publishers, Shape};
 
-use crate::wire::{Frame, Wire};
+use crate::wire::{Frame, LABEL, Publishing};
 
 const SERIAL_BYTES: usize = size_of::<u64>();
 
@@ -29,13 +29,20 @@ impl Body {
         bytes[..SERIAL_BYTES].copy_from_slice(&serial.to_le_bytes());
     }
 
-    fn serial_of(&self, received: &[u8]) -> Result<u64> {
+    pub fn serial_of(&self, received: &[u8]) -> Result<u64> {
         match received.split_first_chunk() {
             Some((serial, rest)) if *rest == self.0[SERIAL_BYTES..] => {
                 Ok(u64::from_le_bytes(*serial))
             }
             _ => bail!("a message arrived damaged"),
         }
+    }
+}
+
+/// Overwrites the [`LABEL`] with which `bytes` start with letters that spell a serial number.
+fn stamp_label(bytes: &mut [u8], serial: u64) {
+    for (place, letter) in bytes[..LABEL.len()].iter_mut().enumerate() {
+        *letter = b'a' + (serial >> (4 * place) & 15) as u8;
     }
 }
 
@@ -47,7 +54,7 @@ struct Replies {
 }
 
 impl Replies {
-    fn note(&mut self, wire: &dyn Wire, frame: Frame) -> Result<()> {
+    fn note(&mut self, wire: &dyn Publishing, frame: Frame) -> Result<()> {
         match frame {
             Frame::Reply(reply) => {
                 ensure!(wire.is_acknowledgement(reply), "publish failed: {}", reply.escape_ascii());

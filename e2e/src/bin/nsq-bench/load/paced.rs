@@ -2,7 +2,6 @@
 
 use std::{
     io::Write,
-    net::TcpStream,
     thread,
     time::{Duration, Instant},
 };
@@ -12,15 +11,15 @@ use nsq_e2e::PATIENCE;
 use rustix::io::ioctl_fionread;
 
 use super::{Body, Replies};
-use crate::wire::{Inbox, Received, Wire};
+use crate::wire::{Inbox, Link, Publishing, Received};
 
 /// Publishes one message every `interval`, and returns when each was sent.
 ///
 /// It never waits for an acknowledgement before the next publish, so a server that stalls
 /// delays all the messages due meanwhile, not just one.
 pub fn publish_paced(
-    wire: &dyn Wire,
-    mut socket: TcpStream,
+    wire: &dyn Publishing,
+    mut link: Link,
     body: &Body,
     count: usize,
     interval: Duration,
@@ -32,19 +31,19 @@ pub fn publish_paced(
     for serial in 0..count as u32 {
         thread::sleep((interval * serial).saturating_sub(started.elapsed()));
         // Replies are collected on the way, so that they cost no wake-up.
-        if ioctl_fionread(&socket)? > 0 {
-            inbox.receive(wire, &mut socket, |frame| replies.note(wire, frame))?;
+        if ioctl_fionread(&link.socket)? > 0 {
+            inbox.receive(wire, &mut link, |frame| replies.note(wire, frame))?;
         }
         if std::mem::take(&mut replies.pong_due) {
-            socket.write_all(wire.pong())?;
+            link.write_all(wire.pong())?;
         }
         Body::stamp(&mut request.bytes[request.bodies[0]..], serial.into());
         replies.awaited += 1;
         sent.push(Instant::now());
-        socket.write_all(&request.bytes)?;
+        link.write_all(&request.bytes)?;
     }
     while replies.awaited > 0 {
-        let received = inbox.receive(wire, &mut socket, |frame| replies.note(wire, frame))?;
+        let received = inbox.receive(wire, &mut link, |frame| replies.note(wire, frame))?;
         ensure!(received != Received::Nothing, "no publish was acknowledged for {PATIENCE:?}");
     }
     Ok(sent)

@@ -3,17 +3,19 @@
 use std::{
     io::{ErrorKind, Write},
     ops::Range,
+    os::fd::AsRawFd,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
-use mio::{Events, Interest, Poll, Token, net::TcpStream};
+use mio::{Events, Interest, Poll, Token, unix::SourceFd};
 use nsq_e2e::PATIENCE;
 
-use super::{Body, Replies};
+use super::{Body, Replies, stamp_label};
 use crate::{
     system::Deployment,
-    wire::{Inbox, Received, Request, Wire},
+    wire::{Inbox, Link, Publishing, Received, Request},
 };
 
 #[derive(Clone, Copy)]
@@ -26,14 +28,14 @@ pub struct Shape {
 }
 
 pub struct Publishers {
-    wire: &'static dyn Wire,
+    wire: Arc<dyn Publishing>,
     poll: Poll,
     connections: Vec<Connection>,
     next_serial: u64,
 }
 
 struct Connection {
-    socket: TcpStream,
+    link: Link,
     request: Request,
     /// How many requests may be outstanding.
     window: usize,
@@ -46,18 +48,18 @@ struct Connection {
 
 impl Publishers {
     pub fn connect(deployment: &dyn Deployment, shape: Shape, body: &Body) -> Result<Self> {
-        let (wire, poll) = (deployment.wire(), Poll::new()?);
+        let (wire, poll) = (deployment.publishing(), Poll::new()?);
         let mut connections = Vec::new();
         for number in 0..shape.connections {
-            let socket = deployment.connect_publisher(number)?;
-            socket.set_nonblocking(true)?;
-            let mut socket = TcpStream::from_std(socket);
-            let interest = Interest::READABLE | Interest::WRITABLE;
-            poll.registry().register(&mut socket, Token(number), interest)?;
+            let link = deployment.connect_publisher(number)?;
+            link.socket.set_nonblocking(true)?;
+            let (socket, interest) =
+                (link.socket.as_raw_fd(), Interest::READABLE | Interest::WRITABLE);
+            poll.registry().register(&mut SourceFd(&socket), Token(number), interest)?;
             let request = wire.request(number, &body.0, shape.batch);
             let window = shape.outstanding / request.bodies.len();
             connections.push(Connection {
-                socket,
+                link,
                 output: [wire.pong(), &request.bytes.repeat(window)].concat(),
                 request,
                 window,
@@ -76,7 +78,7 @@ impl Publishers {
         let mut serials = first..first + limit;
         let mut events = Events::with_capacity(self.connections.len());
         for connection in &mut self.connections {
-            connection.send(self.wire, &mut serials)?;
+            connection.send(&*self.wire, &mut serials)?;
         }
         while self.connections.iter().any(|connection| connection.replies.awaited > 0) {
             match self.poll.poll(&mut events, Some(PATIENCE)) {
@@ -90,9 +92,9 @@ impl Publishers {
             for event in &events {
                 let connection = &mut self.connections[event.token().0];
                 if event.is_readable() {
-                    connection.receive(self.wire)?;
+                    connection.receive(&*self.wire)?;
                 }
-                connection.send(self.wire, &mut serials)?;
+                connection.send(&*self.wire, &mut serials)?;
             }
         }
         self.next_serial = serials.start;
@@ -101,22 +103,24 @@ impl Publishers {
 }
 
 impl Connection {
-    fn receive(&mut self, wire: &dyn Wire) -> Result<()> {
-        let Self { inbox, socket, replies, .. } = self;
-        while inbox.receive(wire, socket, |frame| replies.note(wire, frame))? == Received::Part {}
+    fn receive(&mut self, wire: &dyn Publishing) -> Result<()> {
+        let Self { inbox, link, replies, .. } = self;
+        while inbox.receive(wire, link, |frame| replies.note(wire, frame))? == Received::Part {}
         Ok(())
     }
 
     /// Writes until the window or the socket is full.
-    fn send(&mut self, wire: &dyn Wire, serials: &mut Range<u64>) -> Result<()> {
+    fn send(&mut self, wire: &dyn Publishing, serials: &mut Range<u64>) -> Result<()> {
         loop {
             if self.unsent.is_empty() {
                 self.refill(wire.pong().len(), serials);
-                if self.unsent.is_empty() {
-                    return Ok(());
-                }
             }
-            match self.socket.write(&self.output[self.unsent.clone()]) {
+            let written = match &self.output[self.unsent.clone()] {
+                [] => self.link.flush().map(|()| 0),
+                bytes => self.link.write(bytes),
+            };
+            match written {
+                Ok(0) => return Ok(()),
                 Ok(count) => self.unsent.start += count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(error).context("cannot write to the server"),
@@ -125,12 +129,15 @@ impl Connection {
     }
 
     fn refill(&mut self, pong_length: usize, serials: &mut Range<u64>) {
-        let Request { bytes, bodies } = &self.request;
+        let Request { bytes, bodies, label } = &self.request;
         let left = (serials.end - serials.start) as usize / bodies.len();
         let count = left.min(self.window - self.replies.awaited);
         for request in self.output[pong_length..].chunks_exact_mut(bytes.len()).take(count) {
             for (body, serial) in bodies.iter().zip(&mut *serials) {
                 Body::stamp(&mut request[*body..], serial);
+                if let Some(distance) = label {
+                    stamp_label(&mut request[body - distance..], serial);
+                }
             }
         }
         self.replies.awaited += count;

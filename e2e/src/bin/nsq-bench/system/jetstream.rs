@@ -13,7 +13,9 @@ use nsq_e2e::{Host, Process, Sandbox, eventually};
 use serde_json::{Value, json};
 
 use super::{Deployment, Setup, dial};
-use crate::wire::{CHANNEL, CONSUMER_WINDOW, Frame, Inbox, Nats, Received, TOPIC, Wire};
+use crate::wire::{
+    CHANNEL, CONSUMER_WINDOW, Consuming, Frame, Inbox, Link, Nats, Publishing, Received, TOPIC,
+};
 
 const CLIENT_PORT: u16 = 14222;
 const ROUTE_PORT: u16 = 16222;
@@ -28,10 +30,7 @@ pub struct JetStream {
 
 impl JetStream {
     pub fn start(sandbox: &Arc<Sandbox>, setup: Setup, program: &Path) -> Result<Self> {
-        let replicas = match setup {
-            Setup::One => 1,
-            Setup::Three => 3,
-        };
+        let replicas = setup.replicas();
         let hosts = (0..replicas).map(|_| Host::claim()).collect::<Result<Vec<_>>>()?;
         let route = |host: &Host| format!("nats://{}", host.port(ROUTE_PORT));
         let routes = hosts.iter().map(route).collect::<Vec<_>>().join(",");
@@ -145,15 +144,23 @@ fn await_reply(socket: &mut TcpStream) -> Result<Vec<u8>> {
 }
 
 impl Deployment for JetStream {
-    fn wire(&self) -> &'static dyn Wire {
-        &Nats
+    fn publishing(&self) -> Arc<dyn Publishing> {
+        Arc::new(Nats)
     }
 
-    fn connect_publisher(&self, number: usize) -> Result<TcpStream> {
-        connect(self.address(), &Nats::reply_subject(number))
+    fn consuming(&self) -> Arc<dyn Consuming> {
+        Arc::new(Nats)
     }
 
-    fn connect_consumer(&mut self) -> Result<TcpStream> {
+    fn process_ids(&self) -> Vec<u32> {
+        self.servers.iter().filter_map(|(server, _)| server.id()).collect()
+    }
+
+    fn connect_publisher(&self, number: usize) -> Result<Link> {
+        connect(self.address(), &Nats::reply_subject(number)).map(Link::plain)
+    }
+
+    fn connect_consumer(&mut self) -> Result<Link> {
         // Followers may trail a commit, and their catching up is not the consumer's work.
         eventually("the stream's followers are up to date", || {
             self.leader_of(&self.api(&format!("STREAM.INFO.{TOPIC}"), "")?)
@@ -161,16 +168,16 @@ impl Deployment for JetStream {
         if !std::mem::replace(&mut self.has_consumer, true) {
             self.create_consumer()?;
         }
-        connect(self.address(), "consumer")
+        connect(self.address(), "consumer").map(Link::plain)
     }
 
-    fn release_consumer(&mut self, socket: TcpStream) -> Result<()> {
+    fn release_consumer(&mut self, link: Link) -> Result<()> {
         eventually("the consumer has nothing pending", || {
             let info = self.consumer_info()?;
             ensure!(info["num_pending"] == 0 && info["num_ack_pending"] == 0, "{info}");
             Ok(())
         })?;
-        drop(socket);
+        drop(link);
         // Until then the next backlog would be pushed into the closed connection.
         eventually("the server has seen the consumer leave", || {
             ensure!(self.consumer_info()?["push_bound"] != true);

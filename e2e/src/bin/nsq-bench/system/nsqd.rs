@@ -1,11 +1,18 @@
-use std::{io::Write, net::TcpStream, sync::Arc};
+//! This project's broker.
+
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Result, ensure};
 use nsq_cluster::{Durability, PartitionState};
-use nsq_e2e::{Backlog, Broker, Cluster, NewTopic, Sandbox};
+use nsq_e2e::{Broker, Cluster, Http, NewTopic, Sandbox};
 
-use super::{Deployment, dial};
-use crate::wire::{CHANNEL, Nsq, TOPIC, Wire};
+use super::nsq::{DEAD_TOPIC, Servers};
+use crate::{
+    job::Usage,
+    wire::{CHANNEL, TAG, TOPIC},
+};
+
+const KEYED_PARTITIONS: u32 = 8;
 
 pub struct LoneNsqd {
     pub broker: Broker,
@@ -14,77 +21,95 @@ pub struct LoneNsqd {
 
 pub struct ReplicatedNsqd {
     cluster: Cluster,
+    front: usize,
     settled: PartitionState,
     topic: NewTopic,
 }
 
-fn topic(replicas: u32, durability: Durability) -> NewTopic {
-    NewTopic { name: TOPIC, channel: CHANNEL, partitions: 1, replicas, durability, ordered: false }
+/// Makes the topic that `usage` needs. `create` makes one and waits until it is ready.
+fn prepare(
+    broker: &Broker,
+    (replicas, durability): (u32, Durability),
+    usage: Usage,
+    create: impl Fn(NewTopic) -> Result<()>,
+) -> Result<NewTopic> {
+    let partitions = if usage == Usage::Keyed { KEYED_PARTITIONS } else { 1 };
+    let ordered = usage == Usage::Ordered;
+    let topic =
+        NewTopic { name: TOPIC, channel: CHANNEL, partitions, replicas, durability, ordered };
+    create(topic)?;
+    let policy = format!("/channel/policy?topic={TOPIC}&channel={CHANNEL}");
+    let change = match usage {
+        Usage::ChannelFilter => format!("{policy}&tags=red%7C%7Cgreen%7C%7C{TAG}"),
+        Usage::DeadLetters => {
+            create(NewTopic { name: DEAD_TOPIC, ..topic })?;
+            format!("{policy}&max_attempts=1&dead_letter_topic={DEAD_TOPIC}")
+        }
+        Usage::Limited => {
+            format!("/topic/meta/update?topic={TOPIC}&max_backlog_messages=100000000")
+        }
+        _ => return Ok(topic),
+    };
+    broker.http().post(&change, b"")?.success()?;
+    Ok(topic)
 }
 
 impl LoneNsqd {
-    pub fn start(sandbox: &Arc<Sandbox>, durability: Durability) -> Result<Self> {
-        let (mut broker, topic) = (Broker::new(sandbox, "nsqd", &[])?, topic(1, durability));
+    pub fn start(
+        sandbox: &Arc<Sandbox>,
+        durability: Durability,
+        usage: Usage,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let mut broker = Broker::new(sandbox, "nsqd", flags)?;
         broker.start()?;
-        broker.create_topic(topic)?;
+        let topic = prepare(&broker, (1, durability), usage, |topic| broker.create_topic(topic))?;
         Ok(Self { broker, topic })
     }
 }
 
+impl Servers for LoneNsqd {
+    fn front(&self) -> (SocketAddr, Http) {
+        (self.broker.tcp_address(), self.broker.http())
+    }
+
+    fn process_ids(&self) -> Vec<u32> {
+        self.broker.process_id().into_iter().collect()
+    }
+}
+
 impl ReplicatedNsqd {
-    pub fn start(sandbox: &Arc<Sandbox>, durability: Durability) -> Result<Self> {
-        let (cluster, topic) = (Cluster::start_in(sandbox, 3, &[])?, topic(3, durability));
-        cluster.create_topic(topic)?;
-        Ok(Self { settled: cluster.state(topic, 0)?, cluster, topic })
+    pub fn start(
+        sandbox: &Arc<Sandbox>,
+        durability: Durability,
+        usage: Usage,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let cluster = Cluster::start_in(sandbox, 3, flags)?;
+        let topic = prepare(&cluster[0], (3, durability), usage, |new| cluster.create_topic(new))?;
+        let [leader, follower, _] = cluster.leader_first(topic)?;
+        let front = if usage == Usage::Forwarded { follower } else { leader };
+        Ok(Self { settled: cluster.state(topic, 0)?, cluster, front, topic })
     }
 }
 
-/// All that differs between the two once they run.
-trait Nsqd {
-    fn leader(&self) -> Result<(&Broker, NewTopic)>;
-
-    /// Fails if the figures are not those of the setup that was asked for.
-    fn check_undisturbed(&self) -> Result<()> {
-        Ok(())
+impl Servers for ReplicatedNsqd {
+    fn front(&self) -> (SocketAddr, Http) {
+        let broker = &self.cluster[self.front];
+        (broker.tcp_address(), broker.http())
     }
-}
 
-impl Nsqd for LoneNsqd {
-    fn leader(&self) -> Result<(&Broker, NewTopic)> {
-        Ok((&self.broker, self.topic))
+    fn reporters(&self) -> Vec<Http> {
+        self.cluster.brokers().iter().map(Broker::http).collect()
     }
-}
 
-impl Nsqd for ReplicatedNsqd {
-    fn leader(&self) -> Result<(&Broker, NewTopic)> {
-        Ok((&self.cluster[self.cluster.leader(self.topic, 0)?], self.topic))
+    fn process_ids(&self) -> Vec<u32> {
+        self.cluster.brokers().iter().filter_map(Broker::process_id).collect()
     }
 
     fn check_undisturbed(&self) -> Result<()> {
         let state = self.cluster.state(self.topic, 0)?;
         ensure!(state == self.settled, "the in-sync set changed during the run: {state:?}");
         Ok(())
-    }
-}
-
-impl<T: Nsqd> Deployment for T {
-    fn wire(&self) -> &'static dyn Wire {
-        &Nsq
-    }
-
-    fn connect_publisher(&self, _number: usize) -> Result<TcpStream> {
-        let mut socket = dial(self.leader()?.0.tcp_address())?;
-        socket.write_all(b"  V2")?;
-        Ok(socket)
-    }
-
-    fn connect_consumer(&mut self) -> Result<TcpStream> {
-        self.connect_publisher(0)
-    }
-
-    fn release_consumer(&mut self, _socket: TcpStream) -> Result<()> {
-        let (leader, topic) = self.leader()?;
-        leader.http().await_backlog(topic, Backlog::default())?;
-        self.check_undisturbed()
     }
 }

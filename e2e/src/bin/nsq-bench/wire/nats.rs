@@ -1,7 +1,7 @@
 use anyhow::{Context, Result, bail};
 use memchr::{memchr, memrchr};
 
-use super::{Frame, Request, TOPIC, Wire};
+use super::{Consuming, Frame, Publishing, Request, TOPIC, Wire};
 
 /// The NATS client protocol, as JetStream uses it. Subjects are short, to spare the server.
 pub struct Nats;
@@ -21,27 +21,31 @@ impl Nats {
     }
 }
 
-impl Wire for Nats {
+impl Publishing for Nats {
     fn request(&self, connection: usize, body: &[u8], _batch: usize) -> Request {
         let bytes = Self::publish(TOPIC, &Self::reply_subject(connection), body);
-        Request { bodies: vec![bytes.len() - body.len() - 2], bytes }
+        Request { bodies: vec![bytes.len() - body.len() - 2], bytes, label: None }
     }
 
     fn is_acknowledgement(&self, reply: &[u8]) -> bool {
         reply.starts_with(br#"{"stream":"#)
     }
+}
 
+impl Consuming for Nats {
     fn subscribe(&self) -> Vec<u8> {
         format!("SUB {} 2\r\n", Self::DELIVERY_SUBJECT).into()
     }
 
-    fn finish(&self, receipt: &[u8], output: &mut Vec<u8>) {
+    fn answer(&self, receipt: &[u8], output: &mut Vec<u8>) {
         // An empty payload is the shortest form of `+ACK`.
         output.extend_from_slice(b"PUB ");
         output.extend_from_slice(receipt);
         output.extend_from_slice(b" 0\r\n\r\n");
     }
+}
 
+impl Wire for Nats {
     fn pong(&self) -> &'static [u8] {
         b"PONG\r\n"
     }

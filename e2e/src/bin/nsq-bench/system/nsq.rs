@@ -1,0 +1,165 @@
+//! What is the same for every server that speaks NSQ's protocols.
+
+use std::{
+    io::{Read, Write},
+    net::SocketAddr,
+    ops::Range,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nsq_e2e::{Certificates, Http, eventually, with_body};
+use serde_json::Value;
+
+use super::{Deployment, consume_all, dial};
+use crate::{
+    job::Usage,
+    load::{self, Body},
+    wire::{Consuming, Deflate, Frame, Link, Nsq, NsqHttp, Publishing, Snappy, TOPIC, Tls, Wire},
+};
+
+/// Where [`Usage::DeadLetters`] sends them.
+pub const DEAD_TOPIC: &str = "dead";
+
+pub trait Servers {
+    /// The TCP and HTTP ports of the broker that clients use.
+    fn front(&self) -> (SocketAddr, Http);
+
+    /// The HTTP ports whose `/stats` add up to the state of the channel.
+    fn reporters(&self) -> Vec<Http> {
+        vec![self.front().1]
+    }
+
+    fn process_ids(&self) -> Vec<u32>;
+
+    /// Waits out work that publishing has left behind, which is not the consumer's.
+    fn settle(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if the figures are not those of the setup that was asked for.
+    fn check_undisturbed(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct NsqDeployment<S> {
+    pub servers: S,
+    wire: Nsq,
+    certificates: Certificates,
+}
+
+impl<S: Servers> NsqDeployment<S> {
+    /// `start` must pass its argument to each broker, as flags.
+    pub fn start(usage: Usage, start: impl FnOnce(&[&str]) -> Result<S>) -> Result<Self> {
+        let certificates = Certificates::new()?;
+        let tls = certificates.broker_flags();
+        let flags = if usage == Usage::Tls { &tls.each_ref().map(String::as_str)[..] } else { &[] };
+        Ok(Self { servers: start(flags)?, wire: Nsq { usage, topic: TOPIC }, certificates })
+    }
+
+    fn connect(&self) -> Result<Link> {
+        let mut socket = dial(self.servers.front().0)?;
+        socket.write_all(b"  V2")?;
+        socket.write_all(&with_body("IDENTIFY", self.wire.settings().to_string()))?;
+        let granted: Value = serde_json::from_slice(&read_reply(&mut socket)?)?;
+        let require = |key: &str| {
+            ensure!(granted[key] == true, "the server declined {key}");
+            Ok(())
+        };
+        let mut link = match self.wire.usage {
+            Usage::Tls => {
+                require("tls_v1")?;
+                let tls = Tls::handshake(&mut socket, self.certificates.client_config(None)?)?;
+                Link::coded(socket, tls)
+            }
+            Usage::Snappy => require("snappy").map(|()| Link::coded(socket, Snappy::new()))?,
+            Usage::Deflate => require("deflate").map(|()| Link::coded(socket, Deflate::new()))?,
+            _ => return Ok(Link::plain(socket)),
+        };
+        ensure!(read_reply(&mut link)? == b"OK", "the upgrade was not confirmed");
+        Ok(link)
+    }
+
+    /// Waits until the topic's channel has no message ready or in flight, and so many deferred.
+    fn await_idle(&self, topic: &str, deferred: u64) -> Result<()> {
+        eventually("the server reports the expected backlog", || {
+            let mut channels = Vec::new();
+            for http in self.servers.reporters() {
+                channels.extend(http.v1().topic_stats(topic)?["channels"].get(0).cloned());
+            }
+            ensure!(!channels.is_empty(), "no broker lists the channel");
+            let totals: [Option<u64>; 3] = ["depth", "in_flight_count", "deferred_count"]
+                .map(|key| channels.iter().map(|channel| channel[key].as_u64()).sum());
+            ensure!(totals == [0, 0, deferred].map(Some), "depth, in flight, deferred: {totals:?}");
+            Ok(())
+        })?;
+        self.servers.check_undisturbed()
+    }
+}
+
+/// Reads no further than the reply, since what follows may be encrypted or compressed.
+fn read_reply(link: &mut impl Read) -> Result<Vec<u8>> {
+    let mut size = [0; 4];
+    link.read_exact(&mut size).context("no reply")?;
+    let mut bytes = size.to_vec();
+    link.take(u32::from_be_bytes(size).into()).read_to_end(&mut bytes)?;
+    match Nsq::PLAIN.parse(&bytes)? {
+        Some((Frame::Reply(reply), _)) => Ok(reply.into()),
+        other => bail!("expected a reply, got {other:?}"),
+    }
+}
+
+impl<S: Servers> Deployment for NsqDeployment<S> {
+    fn publishing(&self) -> Arc<dyn Publishing> {
+        if self.wire.usage == Usage::Http { Arc::new(NsqHttp) } else { Arc::new(self.wire) }
+    }
+
+    fn consuming(&self) -> Arc<dyn Consuming> {
+        Arc::new(self.wire)
+    }
+
+    fn connect_publisher(&self, _number: usize) -> Result<Link> {
+        match self.wire.usage {
+            Usage::Http => Ok(Link::plain(dial(self.servers.front().1.address())?)),
+            _ => self.connect(),
+        }
+    }
+
+    fn connect_consumer(&mut self) -> Result<Link> {
+        self.servers.settle()?;
+        self.connect()
+    }
+
+    fn drain(&mut self, link: &mut Link, body: &Body, serials: Range<u64>) -> Result<()> {
+        load::consume(&self.wire, link, body, serials.clone(), |_| {})?;
+        if self.wire.usage == Usage::DeadLetters {
+            let (wire, mut link) = (Nsq { topic: DEAD_TOPIC, ..Nsq::PLAIN }, self.connect()?);
+            load::consume(&wire, &mut link, body, serials, |_| {})?;
+            self.await_idle(DEAD_TOPIC, 0)?;
+        }
+        Ok(())
+    }
+
+    fn release_consumer(&mut self, _link: Link) -> Result<()> {
+        self.await_idle(TOPIC, 0)
+    }
+
+    fn verify(&mut self, body: &Body, serials: Range<u64>) -> Result<()> {
+        if self.wire.usage != Usage::Delayed {
+            return consume_all(self, body, serials);
+        }
+        // A broker may leave messages in its log, unclassified, until a consumer wants some.
+        let mut link = self.connect()?;
+        link.write_all(&self.wire.subscribe())?;
+        self.await_idle(TOPIC, serials.end - serials.start)
+    }
+
+    fn process_ids(&self) -> Vec<u32> {
+        self.servers.process_ids()
+    }
+
+    fn nsq_ports(&self) -> Option<(SocketAddr, Http)> {
+        Some(self.servers.front())
+    }
+}
