@@ -57,7 +57,7 @@ impl PartitionView {
     }
 
     /// The brokers that the assignment or the state names, each once.
-    pub(crate) fn holders(&self) -> impl Iterator<Item = &BrokerId> {
+    pub fn holders(&self) -> impl Iterator<Item = &BrokerId> {
         let leaving = self.in_sync().filter(|broker| !self.replicas().contains(broker));
         self.replicas().iter().chain(leaving)
     }

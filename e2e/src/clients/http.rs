@@ -66,6 +66,24 @@ impl Http {
         self.call("POST", path, body)
     }
 
+    pub fn put(&self, path: &str, body: &[u8]) -> Result<Response> {
+        self.call("PUT", path, body)
+    }
+
+    /// A POST with no body, which must succeed.
+    pub fn order(&self, path: &str) -> Result<Response> {
+        self.post(path, b"")?.success()
+    }
+
+    /// The JSON of a GET, which must succeed.
+    pub fn read(&self, path: &str) -> Result<Value> {
+        self.clone().v1().get(path)?.success()?.json()
+    }
+
+    pub fn bearing(self, secret: &str) -> Self {
+        self.header("Authorization", &format!("Bearer {secret}"))
+    }
+
     /// The topic's entry in `/stats`, or null.
     pub fn topic_stats(&self, topic: &str) -> Result<Value> {
         let stats = self.get("/stats?format=json")?.success()?.json()?;
@@ -112,6 +130,14 @@ impl Http {
 fn entry(list: &Value, key: &str, name: &str) -> Value {
     let mut entries = list.as_array().into_iter().flatten();
     entries.find(|entry| entry[key] == name).cloned().unwrap_or_default()
+}
+
+/// Checks the fields that `wanted` has.
+pub fn expect_fields(object: &Value, wanted: Value) -> Result<()> {
+    for (key, value) in wanted.as_object().context("the wanted fields are no object")? {
+        ensure!(object[key] == *value, "{key} is not {value} in {object}");
+    }
+    Ok(())
 }
 
 impl Response {

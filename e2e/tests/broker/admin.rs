@@ -4,26 +4,22 @@ use std::fs;
 
 use anyhow::Result;
 use nsq_cluster::TopicConfig;
-use nsq_e2e::{Broker, Cluster, Event, Http, PATIENCE, Sandbox, numbered};
+use nsq_e2e::{Broker, Cluster, Event, PATIENCE, Sandbox, numbered};
 use serde_json::json;
 
 use crate::{LONE, broker_with, receive_exactly};
 
 const TOKEN: &str = "s3cret-token";
 
-fn broker_with_token() -> Result<Broker> {
+fn broker_with_token(flags: &[&str]) -> Result<Broker> {
     let sandbox = Sandbox::for_test()?;
     let path = sandbox.path().join("token");
     fs::write(&path, format!("{TOKEN}\n"))?;
     let flag = format!("--admin-token-file={}", path.display());
-    let mut broker = Broker::new(&sandbox, "nsqd", &[&flag])?;
+    let mut broker = Broker::new(&sandbox, "nsqd", &[flags, &[&flag]].concat())?;
     broker.start()?;
     broker.create_topic(LONE)?;
     Ok(broker)
-}
-
-fn bearing(http: Http, token: &str) -> Http {
-    http.header("Authorization", &format!("Bearer {token}"))
 }
 
 fn partition_count(broker: &Broker) -> Result<usize> {
@@ -33,7 +29,7 @@ fn partition_count(broker: &Broker) -> Result<usize> {
 
 #[test]
 fn without_the_token_nothing_is_destroyed_or_changed() -> Result<()> {
-    let mut broker = broker_with_token()?;
+    let mut broker = broker_with_token(&[])?;
     broker.http().post("/pub?topic=orders", b"kept")?.success()?;
     let paths = [
         "/topic/delete?topic=orders&partition=**",
@@ -43,7 +39,7 @@ fn without_the_token_nothing_is_destroyed_or_changed() -> Result<()> {
     ];
     for port in [broker.http(), broker.lookup()] {
         let wrong = ["", "wrong", &TOKEN[..6], &format!("{TOKEN}x")];
-        let callers = wrong.map(|token| bearing(port.clone(), token));
+        let callers = wrong.map(|token| port.clone().bearing(token));
         for caller in callers.iter().chain([&port]) {
             paths.iter().try_for_each(|path| caller.post(path, b"")?.with_status(401).map(drop))?;
         }
@@ -57,11 +53,65 @@ fn without_the_token_nothing_is_destroyed_or_changed() -> Result<()> {
 }
 
 #[test]
+fn every_call_that_destroys_changes_or_reveals_needs_the_token() -> Result<()> {
+    let broker = broker_with_token(&["--admin-trusted-network=192.0.2.0/24"])?;
+    let query = "?topic=orders&channel=billing&partition=0&partition_num=2&node=local&order=true\
+                 &ratekilobytes=1&loglevel=3&type=all&remove_node=local&msgid=1";
+    let posts = [
+        "/topic/empty",
+        "/topic/redrive",
+        "/topic/pause",
+        "/topic/unpause",
+        "/topic/meta/update",
+        "/topic/config",
+        "/topic/partition/expand",
+        "/topic/partition/move",
+        "/topic/partition/unpin",
+        "/channel/empty",
+        "/channel/setoffset",
+        "/channel/pause",
+        "/channel/unpause",
+        "/channel/skip",
+        "/channel/unskip",
+        "/channel/setorder",
+        "/channel/ratelimit",
+        "/channel/config",
+        "/cluster/node/remove",
+        "/message/finish",
+        "/message/trace/enable",
+        "/message/trace/disable",
+        "/loglevel/set",
+        "/disable/write",
+    ];
+    let http = broker.http();
+    for path in posts {
+        http.post(&format!("{path}{query}"), b"special:-1")?.refused(401, "UNAUTHORIZED")?;
+    }
+    broker.lookup().post(&format!("/topic/tombstone{query}"), b"")?.refused(401, "UNAUTHORIZED")?;
+    http.get(&format!("/message/get{query}"))?.refused(401, "UNAUTHORIZED")?;
+    http.put("/config/log_level", b"debug")?.refused(401, "UNAUTHORIZED")?;
+    http.get("/config/auth_http_addresses")?.refused(401, "UNAUTHORIZED")
+}
+
+#[test]
+fn a_trusted_network_admits_tools_but_not_web_pages() -> Result<()> {
+    let broker = broker_with_token(&["--admin-trusted-network=127.0.0.0/8"])?;
+    let path = "/channel/delete?topic=orders&channel=billing";
+    let browser = broker.http().header("Origin", "https://example.com");
+    browser.post(path, b"")?.refused(401, "UNAUTHORIZED")?;
+    assert_eq!(broker.lookup().read("/channels?topic=orders")?["channels"], json!(["billing"]));
+
+    broker.http().order(path)?;
+    assert_eq!(broker.lookup().read("/channels?topic=orders")?["channels"], json!([]));
+    Ok(())
+}
+
+#[test]
 fn the_token_permits_changing_and_deleting() -> Result<()> {
-    let broker = broker_with_token()?;
+    let broker = broker_with_token(&[])?;
     for port in [broker.http(), broker.lookup()] {
         broker.create_topic(LONE)?;
-        let admin = bearing(port, TOKEN);
+        let admin = port.bearing(TOKEN);
 
         admin.post("/topic/create?topic=orders&partition_num=2", b"")?.success()?;
         assert_eq!(partition_count(&broker)?, 2);

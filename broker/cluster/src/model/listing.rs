@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Assignment, BrokerId};
 
-/// What the HTTP APIs remember about a topic. Replicas do not read it. Times are Unix seconds.
+/// What the HTTP APIs remember about a topic. Replicas do not read it, and the planner only its
+/// tombstones and pins. Times are Unix seconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Listing {
@@ -13,7 +14,7 @@ pub struct Listing {
     pub plain: bool,
     /// The fork's `multipart`, which only lookups repeat.
     pub multi_part: bool,
-    /// When each broker was tombstoned. An entry outlasts the time for which it hides its broker.
+    /// When each broker was tombstoned. Until that is lifted, it leads only what no other can.
     pub tombstones: BTreeMap<BrokerId, u64>,
     /// The last tombstone for an address under which no broker is registered.
     pub stray_tombstone: Option<u64>,

@@ -24,6 +24,8 @@ pub(super) struct Partition<'a> {
     pub stored: &'a PartitionView,
     pub replication_factor: usize,
     pub in_sync: Vec<Node>,
+    /// The brokers on which its topic is tombstoned.
+    pub shunned: Vec<Node>,
     pub old_replicas: Vec<Node>,
     pub old_leader: Option<Node>,
     pub replicas: Vec<Node>,
@@ -110,6 +112,7 @@ impl<'a> Layout<'a> {
             stored,
             replication_factor: topic.config.replication_factor as usize,
             in_sync,
+            shunned: topic.listing.tombstones.keys().filter_map(|id| self.fleet.node(id)).collect(),
             replicas: old_replicas.clone(),
             leader: old_leader,
             old_replicas,

@@ -42,13 +42,17 @@ fn fitness(broker: &Broker) -> Fitness {
 /// The fittest replicas. A recovering broker gains nothing, but may keep what it has.
 fn candidates(fleet: &Fleet, partition: &Partition) -> Vec<Node> {
     let replicas = partition.replicas.iter().copied();
-    let best = replicas.clone().map(|node| fitness(&fleet[node])).min();
+    let fitness_of = |node: Node| match partition.shunned.contains(&node) {
+        true => fitness(&fleet[node]).max(Fitness::Unwilling),
+        false => fitness(&fleet[node]),
+    };
+    let best = replicas.clone().map(fitness_of).min();
     let current = partition.old_leader.filter(|leader| partition.replicas.contains(leader));
     if let (Some(Fitness::Absent), Some(current)) = (best, current) {
         return vec![current];
     }
     let eligible = |&node: &Node| {
-        let fitness = fitness(&fleet[node]);
+        let fitness = fitness_of(node);
         Some(fitness) == best || (Some(node) == current && fitness == Fitness::Recovering)
     };
     replicas.filter(eligible).collect()

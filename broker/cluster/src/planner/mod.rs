@@ -63,6 +63,7 @@ fn pinned<'a>(view: &'a View, topic: &'a TopicView) -> impl Iterator<Item = Part
             && pin.replicas.len() == topic.topic.config.replication_factor as usize
             && pin.replicas.iter().all(|broker| view.may_hold(broker))
             && view.may_lead(&pin.leader)
+            && !topic.topic.listing.tombstones.contains_key(&pin.leader)
     };
     let pins = topic.topic.listing.pinned.iter().filter(holds);
     pins.map(|(&index, _)| PartitionId { topic: topic.topic.id, index })

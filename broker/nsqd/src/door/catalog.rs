@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nsq_cluster::{ChannelName, Durability, StoreError, TopicName, TopicView};
+use nsq_cluster::{ChannelName, Durability, StoreError, TopicConfig, TopicName, TopicView};
 use nsq_partition::{ChannelKey, Refusal};
 use tokio::time::timeout;
 
@@ -86,6 +86,14 @@ impl Broker {
         found.ok_or_else(|| Refused::NoSuchTopic(name.clone()))
     }
 
+    pub fn default_config(&self, name: &TopicName) -> TopicConfig {
+        let mut config = self.store.view().default_topic_config();
+        if name.is_ephemeral() {
+            config.durability = Durability::Buffered;
+        }
+        config
+    }
+
     /// A new topic starts with `channels`.
     pub async fn topic_on_first_use(
         &self,
@@ -94,12 +102,8 @@ impl Broker {
     ) -> Result<Arc<TopicView>, Refused> {
         match self.topic(name) {
             Err(_) if self.options.auto_create_topics => {
-                let mut config = self.store.view().default_topic_config();
-                if name.is_ephemeral() {
-                    config.durability = Durability::Buffered;
-                }
                 channels.extend(crate::http::known_channels(self, name).await?);
-                Ok(self.store.create_topic(name, config, channels, None).await?)
+                Ok(self.store.create_topic(name, self.default_config(name), channels, None).await?)
             }
             found => found,
         }

@@ -1,13 +1,19 @@
 //! Connections, plain and TLS.
 
-use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
-
-use axum::{extract::Request, handler::HandlerWithoutStateExt};
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto::Builder,
-    service::TowerToHyperService,
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
+
+use axum::{body::Body, http::Request};
+use hyper::{body::Incoming, server::conn::http1::Builder, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -15,18 +21,27 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
-use super::{Api, answer};
-use crate::broker::Broker;
+use super::{Api, routes::answer};
+use crate::{broker::Broker, tls::common_name};
 
-const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(10);
-/// Also ends idle connections, so it outlasts the 90 s for which Go's client keeps one: a publish
-/// that crossed our close would fail.
+/// For a TLS handshake, and then for the head of the first request.
+const OPENING_TIME_LIMIT: Duration = Duration::from_secs(10);
+/// For later heads. It also ends idle connections, so it outlasts the 90 s for which Go's client
+/// keeps one: a publish that crossed our close would fail.
 const HEAD_TIME_LIMIT: Duration = Duration::from_secs(120);
+
+pub(super) struct Connection {
+    pub broker: Arc<Broker>,
+    pub api: Api,
+    pub client: SocketAddr,
+    pub tls: Option<String>,
+}
 
 /// Serves until the broker stops.
 pub async fn serve(broker: Arc<Broker>, listener: TcpListener, api: Api) {
     while let Some((stream, client)) = accept(&broker, &listener).await {
-        broker.connections.spawn(converse(broker.clone(), stream, api, client));
+        let connection = Connection { broker: broker.clone(), api, client, tls: None };
+        broker.connections.spawn(converse(connection, stream));
     }
 }
 
@@ -34,11 +49,15 @@ pub async fn serve(broker: Arc<Broker>, listener: TcpListener, api: Api) {
 pub async fn serve_tls(broker: Arc<Broker>, listener: TcpListener, config: Arc<ServerConfig>) {
     let acceptor = TlsAcceptor::from(config);
     while let Some((stream, client)) = accept(&broker, &listener).await {
-        let (shared, handshake) =
-            (broker.clone(), timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)));
+        let handshake = timeout(OPENING_TIME_LIMIT, acceptor.accept(stream));
+        let shared = broker.clone();
         broker.connections.spawn(async move {
             match shared.stopping.run_until_cancelled(handshake).await {
-                Some(Ok(Ok(stream))) => converse(shared, stream, Api::Nsqd, client).await,
+                Some(Ok(Ok(stream))) => {
+                    let tls = Some(common_name(stream.get_ref().1));
+                    converse(Connection { broker: shared, api: Api::Nsqd, client, tls }, stream)
+                        .await
+                }
                 Some(Ok(Err(error))) => tracing::debug!(%client, %error, "no TLS handshake"),
                 Some(Err(_)) | None => {}
             }
@@ -61,18 +80,27 @@ async fn accept(broker: &Broker, listener: &TcpListener) -> Option<(TcpStream, S
     }
 }
 
-async fn converse<S>(broker: Arc<Broker>, stream: S, api: Api, client: SocketAddr)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    let stopping = broker.stopping.clone();
-    let handler = async move |request: Request| answer(broker.clone(), api, client, request).await;
-    let mut builder = Builder::new(TokioExecutor::new()).http1_only();
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIME_LIMIT);
-    let service = TowerToHyperService::new(handler.into_service());
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        connection.await.ok();
+async fn converse(connection: Connection, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    let (connection, opened) = (&connection, &AtomicBool::new(false));
+    let service = service_fn(move |request: Request<Incoming>| async move {
+        opened.store(true, Relaxed);
+        Ok::<_, Infallible>(answer(connection, request.map(Body::new)).await)
+    });
+    let mut serving = pin!(
+        Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIME_LIMIT)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    let until_done = async {
+        if timeout(OPENING_TIME_LIMIT, serving.as_mut()).await.is_err() && opened.load(Relaxed) {
+            serving.as_mut().await.ok();
+        }
+    };
+    // A token of its own, as all connections would contend for the lock in the broker's.
+    let stopping = connection.broker.stopping.child_token();
+    if stopping.run_until_cancelled(until_done).await.is_none() {
+        serving.as_mut().graceful_shutdown();
+        serving.await.ok();
     }
 }

@@ -1,6 +1,6 @@
 //! Answers, in the forms that old and new clients read.
 
-use std::fmt::Display;
+use std::{borrow::Cow, fmt::Display};
 
 use axum::{
     body::Body,
@@ -13,17 +13,24 @@ use serde_json::{Value, json};
 
 use crate::door::Refused;
 
-const V1: &str = "application/vnd.nsq; version=1.0";
+pub(super) const V1: &str = "application/vnd.nsq; version=1.0";
+const JSON: &str = "application/json; charset=utf-8";
 
 pub(super) enum Reply {
     Empty,
-    Text(std::borrow::Cow<'static, str>),
+    Text(Cow<'static, str>),
     /// The text of an object that has at least one field.
     Json(String),
+    /// JSON that no caller expects in the old wrapper.
+    Bare(Value),
 }
 
 impl Reply {
-    pub const OK: Self = Self::Text(std::borrow::Cow::Borrowed("OK"));
+    pub const OK: Self = Self::Text(Cow::Borrowed("OK"));
+
+    pub fn text(text: impl Into<Cow<'static, str>>) -> Self {
+        Self::Text(text.into())
+    }
 
     pub fn json(object: impl Serialize) -> Self {
         Self::Json(serde_json::to_string(&object).expect("plain fields serialize"))
@@ -36,15 +43,42 @@ pub(super) struct Failure {
     code: &'static str,
     /// What people read.
     detail: Option<String>,
+    /// Where Go's tools try again.
+    https_port: Option<u16>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, code: &'static str) -> Self {
-        Self { status, code, detail: None }
+        Self { status, code, detail: None, https_port: None }
     }
 
     pub fn bad_request(code: &'static str) -> Self {
         Self::new(StatusCode::BAD_REQUEST, code)
+    }
+
+    pub fn forbidden(code: &'static str) -> Self {
+        Self::new(StatusCode::FORBIDDEN, code)
+    }
+
+    pub fn conflict(code: &'static str) -> Self {
+        Self::new(StatusCode::CONFLICT, code)
+    }
+
+    pub fn topic_not_found() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "TOPIC_NOT_FOUND")
+    }
+
+    pub fn tls_required(https_port: Option<u16>) -> Self {
+        Self { https_port, ..Self::forbidden("TLS_REQUIRED") }
+    }
+
+    /// Where the fork's nsqd has another word for it.
+    pub fn in_forks_words(self) -> Self {
+        match self.code {
+            "TOPIC_NOT_FOUND" => Self { code: "E_TOPIC_NOT_EXIST", ..self },
+            "MSG_EMPTY" => Self { status: StatusCode::NOT_ACCEPTABLE, ..self },
+            _ => self,
+        }
     }
 
     pub fn too_large(code: &'static str) -> Self {
@@ -59,7 +93,7 @@ impl Failure {
 impl From<Refused> for Failure {
     fn from(refused: Refused) -> Self {
         let (status, code) = match &refused {
-            Refused::NoSuchTopic(_) => return Self::new(StatusCode::NOT_FOUND, "TOPIC_NOT_FOUND"),
+            Refused::NoSuchTopic(_) => return Self::topic_not_found(),
             Refused::NoSuchChannel(_) => {
                 return Self::new(StatusCode::NOT_FOUND, "CHANNEL_NOT_FOUND");
             }
@@ -100,16 +134,18 @@ pub(super) fn respond(outcome: Result<Reply, Failure>, request: &HeaderMap) -> R
                 format!(r#"{fields},"status_code":{status},"status_txt":"{text}","data":{data}}}"#)
             }
         };
-        (status, "application/json; charset=utf-8", Body::from(body))
+        (status, JSON, Body::from(body))
     };
     let plain = |body| (StatusCode::OK, "text/plain; charset=utf-8", body);
     let (status, content_type, body) = match outcome {
         Ok(Reply::Empty) => plain(Body::empty()),
         Ok(Reply::Text(text)) => plain(Body::from(text)),
         Ok(Reply::Json(object)) => json(object.clone(), StatusCode::OK, "OK", &object),
-        Err(Failure { status, code, detail }) => {
+        Ok(Reply::Bare(value)) => (StatusCode::OK, JSON, Body::from(value.to_string())),
+        Err(Failure { status, code, detail, https_port }) => {
             let mut object = json!({"message": code});
             detail.into_iter().for_each(|detail| object["detail"] = Value::String(detail));
+            https_port.into_iter().for_each(|port| object["https_port"] = port.into());
             json(object.to_string(), status, code, "null")
         }
     };
