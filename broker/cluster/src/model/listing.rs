@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nsq_protocol::ChannelName;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,15 @@ pub struct Listing {
     pub stray_tombstone: Option<u64>,
     /// Channels that were deleted lately, and when.
     pub deleted_channels: BTreeMap<ChannelName, u64>,
+    /// Calls that come one partition at a time, by route and channel.
+    pub rounds: BTreeMap<String, Round>,
     /// Assignments that were chosen by hand, by partition. One counts only while it is current.
     pub pinned: BTreeMap<u32, Assignment>,
+}
+
+/// The partitions for which a call has come so far, and when the last came.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Round {
+    pub partitions: BTreeSet<u32>,
+    pub at: u64,
 }

@@ -6,7 +6,7 @@ use super::{
     RETRY_PAUSE, Store, StoreError, WRITE_TIMEOUT, backend::Transaction, key::Key,
     partitions::with_moves, within,
 };
-use crate::{Assignment, InvalidConfig, PartitionId, TopicName, planner::Move};
+use crate::{Assignment, InvalidConfig, PartitionId, Topic, TopicName, planner::Move};
 
 impl Store {
     /// Applies `change` to a partition's assignment, and pins the result: the balancer leaves it
@@ -26,7 +26,7 @@ impl Store {
                 let old = old.ok_or_else(unplaced)?;
                 let mut assignment = old.value.clone();
                 change(&mut assignment)?;
-                self.check_pin(&assignment, &old.value)?;
+                self.check_pin(&found.topic, &assignment, &old.value)?;
 
                 let (key, mut topic) = (Key::Topic(name.clone()), (*found.topic).clone());
                 topic.listing.pinned.insert(index, assignment.clone());
@@ -42,7 +42,12 @@ impl Store {
         .await
     }
 
-    fn check_pin(&self, new: &Assignment, old: &Assignment) -> Result<(), InvalidConfig> {
+    fn check_pin(
+        &self,
+        topic: &Topic,
+        new: &Assignment,
+        old: &Assignment,
+    ) -> Result<(), InvalidConfig> {
         let (view, Assignment { replicas, leader }) = (self.view(), new);
         for (place, broker) in replicas.iter().enumerate() {
             if replicas[..place].contains(broker) {
@@ -55,8 +60,10 @@ impl Store {
                 return Err(InvalidConfig::new("broker", format!("{broker} is absent or leaving")));
             }
         }
-        if !replicas.contains(leader) || (*leader != old.leader && !view.may_lead(leader)) {
-            let problem = format!("{leader} has no replica, or is absent, cordoned or leaving");
+        let fit = view.may_lead(leader) && !topic.listing.tombstones.contains_key(leader);
+        if !replicas.contains(leader) || (*leader != old.leader && !fit) {
+            let problem =
+                format!("{leader} has no replica, or is absent, cordoned, tombstoned or leaving");
             return Err(InvalidConfig::new("leader", problem));
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Creating, deleting and switching channels. A switch holds for all partitions.
 
-use nsq_cluster::{Channel, ChannelName, ChannelSwitches, Topic};
+use nsq_cluster::{Channel, ChannelName, ChannelSwitches, Round, Topic};
 
 use super::{Api, Call, Failure, Reply, topics::is_recent};
 use crate::{
@@ -37,6 +37,9 @@ pub(super) async fn create(call: &Call<'_>) -> Result<Reply, Failure> {
 pub(super) async fn delete(call: &Call<'_>) -> Result<Reply, Failure> {
     let (name, channel) = call.topic_and_channel()?;
     call.require_admin()?;
+    if !names_every_partition(call).await? {
+        return empty_meanwhile(call).await;
+    }
     let was_ephemeral = channel.is_ephemeral()
         && match call.broker.delete_ephemeral(&name, &channel).await {
             Err(Refused::NoSuchChannel(_)) => false,
@@ -78,8 +81,39 @@ pub(super) async fn pause(call: &Call<'_>, paused: bool) -> Result<Reply, Failur
 
 /// Discards what the channel has, and then all that comes.
 pub(super) async fn skip(call: &Call<'_>) -> Result<Reply, Failure> {
+    call.require_admin()?;
+    if !names_every_partition(call).await? {
+        return empty_meanwhile(call).await;
+    }
     set(call, |switches| switches.skipped = true).await?;
     empty(call).await
+}
+
+/// A channel is deleted or skipped in all partitions or in none, and the fork's tools call once for
+/// each. A call for one alone must not destroy the others' messages, so the last call decides.
+async fn names_every_partition(call: &Call<'_>) -> Result<bool, Failure> {
+    let Some(index) = call.partition()? else { return Ok(true) };
+    let ((name, channel), now) = (call.topic_and_channel()?, clock::unix_seconds());
+    let key = format!("{} {channel}", call.head.uri.path());
+    let count = |topic: &mut Topic| -> Result<(), Failure> {
+        call.partition_of(topic)?;
+        let rounds = &mut topic.listing.rounds;
+        rounds.retain(|_, round| is_recent(round.at));
+        let mut partitions = rounds.remove(&key).unwrap_or_default().partitions;
+        partitions.insert(index);
+        let incomplete = partitions.len() < topic.config.partitions as usize;
+        if incomplete && topic.channels.contains_key(&channel) {
+            rounds.insert(key.clone(), Round { partitions, at: now });
+        }
+        Ok(())
+    };
+    let counted = call.broker.store.try_update_topic(&name, count).await?;
+    Ok(!counted.topic.listing.rounds.contains_key(&key))
+}
+
+async fn empty_meanwhile(call: &Call<'_>) -> Result<Reply, Failure> {
+    empty(call).await?;
+    Ok(Reply::text("emptied this partition; the rest waits until every partition has been named\n"))
 }
 
 pub(super) async fn set_order(call: &Call<'_>) -> Result<Reply, Failure> {

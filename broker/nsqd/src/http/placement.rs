@@ -95,12 +95,11 @@ pub(super) async fn remove_node(call: &Call<'_>) -> Result<Reply, Failure> {
     let draining = call.text("restore") != Some("true");
     let mut partitions = view.topics.values().flat_map(|topic| &topic.partitions);
     let in_use = partitions.any(|partition| partition.holders().any(|holder| *holder == id));
-    if draining && in_use {
-        require_room_without(&view, &id)?;
-    }
-    match draining && !in_use && !broker.live {
-        true => store.forget_broker(&id).await?,
-        false => store.set_marks(&id, Marks { draining, ..broker.marks.clone() }).await?,
+    if draining && !in_use && !broker.live {
+        store.forget_broker(&id).await?;
+    } else {
+        draining.then(|| require_room_without(&view, &id)).transpose()?;
+        store.set_marks(&id, Marks { draining, ..broker.marks.clone() }).await?;
     }
     call.log_change();
     Ok(Reply::Empty)
@@ -109,12 +108,14 @@ pub(super) async fn remove_node(call: &Call<'_>) -> Result<Reply, Failure> {
 fn require_room_without(view: &View, leaving: &BrokerId) -> Result<(), Failure> {
     let left = view.brokers.keys().filter(|id| *id != leaving && view.may_hold(id)).count();
     let mut topics = view.topics.values().map(|found| &found.topic);
-    let Some(topic) = topics.find(|it| it.config.replication_factor as usize > left) else {
-        return Ok(());
+    let why = match topics.find(|it| it.config.replication_factor as usize > left) {
+        Some(topic) => {
+            let (name, replicas) = (&topic.name, topic.config.replication_factor);
+            format!("topic {name} has {replicas} replicas, and {left} brokers would be left")
+        }
+        None if left == 0 => "no broker would be left".into(),
+        None => return Ok(()),
     };
-    let (name, replicas) = (&topic.name, topic.config.replication_factor);
-    let why =
-        format_args!("topic {name} has {replicas} replicas, and {left} brokers would be left");
     Err(Failure::conflict("TOO_FEW_NODES").because(why))
 }
 

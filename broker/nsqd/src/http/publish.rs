@@ -1,6 +1,6 @@
 //! `/pub` and `/mpub`, and the fork's `/pubtrace` and `/pub_ext`.
 
-use std::{borrow::Cow, time::Duration};
+use std::{fmt::Display, time::Duration};
 
 use bytes::Bytes;
 use nsq_cluster::TopicName;
@@ -13,7 +13,7 @@ use nsq_protocol::{
 use serde_json::json;
 
 use super::{Call, Failure, Reply};
-use crate::door::{Envelope, Packer, Parcel, Publisher, Receipt};
+use crate::door::{Envelope, Packer, Parcel, Publisher, Receipt, Refused};
 
 /// The fork's clients send a publish again after 3 s, so it must have failed by then.
 const FORK_PATIENCE: Duration = Duration::from_secs(2);
@@ -90,8 +90,7 @@ async fn destination(call: &Call<'_>) -> Result<(TopicName, Option<u32>), Failur
     if http.refuses_writes(true)
         && http.refuses_writes(call.broker.topic(&topic).is_ok_and(|it| it.topic.config.ordered))
     {
-        let why = "/disable/write has stopped publishes to this broker";
-        return Err(Failure::bad_request("E_FAILED_ON_NOT_WRITABLE").because(why));
+        return Err(not_writable("/disable/write has stopped publishes to this broker"));
     }
     Ok((topic, partition))
 }
@@ -101,7 +100,14 @@ async fn send(call: &Call<'_>, parcels: Vec<Parcel>) -> Result<Option<Receipt>, 
     if call.is_forks() {
         publisher.patience = FORK_PATIENCE;
     }
-    Ok(publisher.send_all(parcels).await?)
+    publisher.send_all(parcels).await.map_err(|refused| match refused {
+        Refused::Unavailable(_) if call.is_forks() => not_writable(refused),
+        refused => refused.into(),
+    })
+}
+
+fn not_writable(why: impl Display) -> Failure {
+    Failure::bad_request("E_FAILED_ON_NOT_WRITABLE").because(why)
 }
 
 fn trace_id(call: &Call<'_>) -> Result<u64, Failure> {
@@ -113,11 +119,9 @@ fn message_header(call: &Call<'_>) -> Result<Vec<u8>, Failure> {
     let given = call.text("ext").unwrap_or_default();
     // The fork decodes it twice, so some of its callers encode it twice.
     let decoded = given.starts_with('%').then(|| {
-        serde_urlencoded::from_str::<Vec<(Cow<str>, Cow<str>)>>(&format!("={given}"))
-            .ok()
-            .and_then(|pairs| Some(pairs.first()?.1.to_string()))
+        serde_urlencoded::from_str::<Vec<(String, String)>>(&format!("={given}")).ok()?.pop()
     });
-    let ext = decoded.flatten().unwrap_or_else(|| given.into()).into_bytes();
+    let ext = decoded.flatten().map_or_else(|| given.into(), |(_, text)| text).into_bytes();
     let fields: Vec<_> = (call.head.headers.iter())
         .filter_map(|(name, value)| Some((name.as_str().strip_prefix(FIELD_PREFIX)?, value)))
         .map(|(name, value)| (name.into(), String::from_utf8_lossy(value.as_bytes()).into()))

@@ -51,6 +51,29 @@ fn a_call_that_names_a_partition_leaves_the_others_alone() -> Result<()> {
 }
 
 #[test]
+fn a_channel_is_skipped_or_deleted_only_once_every_partition_has_been_named() -> Result<()> {
+    for (verb, afterwards) in [("skip", json!(true)), ("delete", json!(null))] {
+        let broker = broker_with(NewTopic { partitions: 2, ..LONE })?;
+        let http = broker.http();
+        http.post("/pub?topic=orders&partition=0", b"zero")?.success()?;
+        http.post("/pub?topic=orders&partition=1", b"one")?.success()?;
+        let order =
+            |partition| http.order(&format!("/channel/{verb}?{CHANNEL}&partition={partition}"));
+        order(0)?;
+        order(0)?;
+        assert_eq!(http.channel_stats(LONE)?["skipped"], false);
+        receive_exactly(&mut broker.consumer(LONE, 10)?, &["one".into()])?;
+
+        order(1)?;
+        eventually("it holds for the whole channel", || {
+            ensure!(http.channel_stats(LONE)?["skipped"] == afterwards);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_skipped_channel_discards_until_it_is_unskipped() -> Result<()> {
     let broker = broker_with(LONE)?;
     let (http, mut producer) = (broker.http(), broker.connect()?);

@@ -1,7 +1,7 @@
 //! Moving partitions and removing brokers by hand.
 
 use anyhow::{Result, ensure};
-use nsq_e2e::{Cluster, NewTopic, eventually, expect_fields, numbered};
+use nsq_e2e::{Broker, Cluster, NewTopic, eventually, expect_fields, numbered};
 use serde_json::json;
 
 use crate::{LONE, REPLICATED, cluster_with, field_of_each, receive_exactly, sorted};
@@ -92,4 +92,12 @@ fn a_broker_is_emptied_and_forgotten_unless_a_topic_needs_it() -> Result<()> {
         Ok(())
     })?;
     receive_exactly(&mut cluster[3].consumer(topic, 100)?, &bodies).map(drop)
+}
+
+#[test]
+fn the_last_broker_is_not_removed() -> Result<()> {
+    let broker = Broker::lone(&[])?;
+    let refusal = broker.lookup().post("/cluster/node/remove?remove_node=local", b"")?;
+    refusal.refused(409, "TOO_FEW_NODES")?;
+    broker.connect()?.publish("orders", "still placed")
 }

@@ -125,3 +125,12 @@ fn a_repeated_unique_key_is_acknowledged_and_stored_once() -> Result<()> {
     }
     receive_exactly(&mut cluster[0].consumer(topic, 10)?, &["a".into(), "b".into()]).map(drop)
 }
+
+#[test]
+fn a_publish_to_a_partition_with_no_leader_fails_in_the_forks_words() -> Result<()> {
+    let mut cluster = cluster_with(LONE)?;
+    let [only, other, _] = cluster.leader_first(LONE)?;
+    cluster[only].kill()?;
+    let refusal = cluster[other].http().post("/pub?topic=orders&partition=0", b"x")?;
+    refusal.refused(400, "E_FAILED_ON_NOT_WRITABLE")
+}

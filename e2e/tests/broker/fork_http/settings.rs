@@ -42,6 +42,18 @@ fn a_topic_gets_every_parameter_and_an_update_changes_only_what_it_names() -> Re
 }
 
 #[test]
+fn a_create_upgrades_a_topic_that_a_client_made_first() -> Result<()> {
+    let broker = Broker::lone(&[])?;
+    broker.connect()?.publish("orders", "early")?;
+    broker
+        .lookup()
+        .order("/topic/create?topic=orders&partition_num=2&replicator=1&orderedmulti=true")?;
+    expect_fields(&meta(&broker)?, json!({"partition_num": 2, "ordered": true}))?;
+    assert_eq!(broker.consumer(LONE, 1)?.message()?.text(), "early");
+    Ok(())
+}
+
+#[test]
 fn partitions_grow_and_never_shrink() -> Result<()> {
     let broker = broker_with(LONE)?;
     let expand = |rest| broker.lookup().post(&format!("/topic/partition/expand?topic={rest}"), b"");

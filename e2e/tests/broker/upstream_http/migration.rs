@@ -124,8 +124,9 @@ fn a_tombstone_in_the_old_lookupd_keeps_the_topic_from_being_deleted() -> Result
     broker.http().post("/pub?topic=orders", b"kept")?.success()?;
 
     lookupd.registry().tombstoned = true;
-    broker.http().order("/topic/delete?topic=orders")?;
     lookupd.registry().failing = true;
     broker.http().post("/topic/delete?topic=orders", b"")?.refused(503, "UNAVAILABLE")?;
+    lookupd.registry().failing = false;
+    broker.http().order("/topic/delete?topic=orders")?;
     receive_exactly(&mut broker.consumer(LONE, 10)?, &["kept".into()]).map(drop)
 }
