@@ -1,8 +1,8 @@
 //! Opening a log: first look, then repair, so that the owner can note a loss before any file changes.
 //!
-//! Bad bytes with nothing valid after them are a write that was cut short, and are dropped. Bad
-//! bytes before valid ones are damage: they are left in place under a `Gap` header, and everything
-//! after them stays readable.
+//! A last batch that lacks its end is a write that was cut short, and is dropped. Other bad bytes
+//! are damage, as they may have been acknowledged. At the end they are dropped too. Before valid
+//! ones they are left in place under a `Gap` header, and everything after them stays readable.
 
 use std::{
     fs,
@@ -31,8 +31,8 @@ pub struct Inspection {
     gaps: Vec<(Range<Offset>, Header)>,
     /// Where the last valid batch ends.
     end: Offset,
-    /// A sealed file had been synced, so what is missing from its end was not just cut short.
-    lost_sealed_tail: bool,
+    /// What lies past `end` was not just cut short.
+    lost_tail: bool,
 }
 
 impl Inspection {
@@ -48,7 +48,7 @@ impl Inspection {
             end: segments.first().map_or(Offset(0), |segment| segment.start),
             segments: Vec::new(),
             gaps: Vec::new(),
-            lost_sealed_tail: false,
+            lost_tail: false,
         };
         for (index, segment) in segments.iter().enumerate() {
             let trusted = segment.sealed
@@ -60,9 +60,9 @@ impl Inspection {
                 false => found.check(segment)?,
             }
         }
-        found.lost_sealed_tail =
-            segments.iter().any(|segment| segment.sealed && segment.end > found.end)
-                || segments.last().is_some_and(|segment| segment.sealed);
+        // A sealed file had been synced whole.
+        found.lost_tail |= segments.iter().any(|segment| segment.sealed && segment.end > found.end)
+            || segments.last().is_some_and(|segment| segment.sealed);
         found.segments = segments;
         Ok(found)
     }
@@ -90,7 +90,11 @@ impl Inspection {
         }
     }
 
-    fn next_valid_batch(&self, segment: &Segment, bad: Offset) -> Result<Option<Offset>, LogError> {
+    fn next_valid_batch(
+        &mut self,
+        segment: &Segment,
+        bad: Offset,
+    ) -> Result<Option<Offset>, LogError> {
         let path = segment.path(&self.directory);
         let mut bytes = vec![0; (segment.end - bad) as usize];
         fs::File::open(&path)
@@ -102,6 +106,7 @@ impl Inspection {
         if let Check::Needs(_) = check(&bytes, bad) {
             return Ok(None);
         }
+        self.lost_tail = true;
         let is_batch =
             |&skip: &usize| matches!(check(&bytes[skip..], bad + skip as u64), Check::Whole(..));
         Ok((HEADER_BYTES..bytes.len()).find(is_batch).map(|skip| bad + skip as u64))
@@ -109,7 +114,7 @@ impl Inspection {
 
     /// The first offset at which something that had been stored is missing.
     pub fn damaged_at(&self) -> Option<Offset> {
-        self.gaps.first().map(|(gap, _)| gap.start).or(self.lost_sealed_tail.then_some(self.end))
+        self.gaps.first().map(|(gap, _)| gap.start).or(self.lost_tail.then_some(self.end))
     }
 
     /// Repairs the files and syncs them, so that the whole log is durable.

@@ -88,6 +88,9 @@ pub struct Draft {
     /// The front door sends it to this number's remainder among the partitions.
     #[prost(fixed64, optional, tag = "6")]
     pub key_digest: Option<u64>,
+    /// Names the sender's pipeline. Once one of its drafts is refused, so are all that follow.
+    #[prost(fixed64, optional, tag = "7")]
+    pub pipeline: Option<u64>,
 }
 
 /// One step in the life of a traced message.

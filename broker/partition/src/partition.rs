@@ -84,6 +84,7 @@ impl<S: Storage, W> Partition<S, W> {
             commit: Offset(0),
             leaving: false,
             measures_latency: false,
+            disk_limit: None,
             swaps: Swaps::default(),
             effects: Vec::new(),
         };
@@ -121,9 +122,14 @@ impl<S: Storage, W> Partition<S, W> {
         state.covers(wanted) && state.member(me).is_none() && !self.is_halted()
     }
 
-    /// How much of the log some channel has yet to read.
-    pub fn unread_bytes(&self) -> u64 {
-        self.replica.journal.end() - self.replica.journal.ledger.unread_from()
+    /// About how much of the log some channel has yet to finish.
+    pub fn backlog_bytes(&self) -> u64 {
+        self.replica.journal.ledger.backlog_bytes()
+    }
+
+    /// Refuses publishes while the backlog has this many bytes.
+    pub fn set_disk_limit(&mut self, limit: Option<u64>) {
+        self.replica.disk_limit = limit;
     }
 
     pub fn stats(&self) -> Option<Stats> {

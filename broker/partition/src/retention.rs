@@ -15,6 +15,7 @@ use crate::{
 const SEGMENTS_PER_RETENTION: u32 = 4;
 /// Unfinished messages are moved only if that frees at least this many times their size.
 const WORTHWHILE: u64 = 4;
+const SMALL_SNAPSHOT_BYTES: u64 = 1 << 20;
 const MOVE_BYTES: usize = 1 << 20;
 
 /// How badly the disks of the in-sync copies need space.
@@ -38,10 +39,14 @@ pub(crate) fn tidy(
     let ledger = &journal.ledger;
     let aged = stamp.timestamp.since(last.begun) >= retention / SEGMENTS_PER_RETENTION;
     let spent = pressure == Pressure::Critical && ledger.unread_from() == ledger.next.offset;
-    if ledger.segment.sequence < ledger.next.sequence && (aged || spent) {
-        return journal.roll(stamp);
+    // Each new segment repeats the snapshot, which is large when many messages are deferred.
+    let affordable =
+        ledger.snapshot_bytes() <= SMALL_SNAPSHOT_BYTES.max((last.end - last.start) / 2);
+    if ledger.segment.sequence < ledger.next.sequence && (aged || spent) && affordable {
+        journal.roll(stamp);
     }
 
+    let ledger = &journal.ledger;
     let segments = journal.storage.segments();
     let segments = &segments[segments.partition_point(|segment| segment.start < ledger.start)..];
     let allowed = expendable(segments, retention, pressure, stamp.timestamp);
@@ -89,8 +94,9 @@ impl Mover {
         let mut pinning: Vec<_> = ledger.pending().filter(|at| at.offset < segment.end).collect();
         pinning.sort_unstable();
         pinning.dedup_by_key(|at| at.sequence);
-        let mean_bytes = ledger.body_bytes / ledger.next.sequence.0 + 32;
-        if pinning.len() as u64 * mean_bytes * WORTHWHILE <= segment.end - segment.start {
+        if pinning.len() as u64 * ledger.mean_message_bytes() * WORTHWHILE
+            <= segment.end - segment.start
+        {
             self.left = pinning.into();
         }
     }

@@ -21,7 +21,8 @@ struct Allowance {
     most: usize,
 }
 
-/// Runs in the order in which they came. The oldest go first, and the newest always stays.
+/// Runs in the order in which they came. The oldest go first. The two newest always stay, so that
+/// reading ahead cannot push out what is being read.
 #[derive(Debug, Default)]
 struct Shelf {
     runs: VecDeque<Run>,
@@ -35,7 +36,9 @@ impl Shelf {
         let limit = if crowded { allowance.least } else { allowance.most };
         let before = self.bytes;
         self.bytes += cost(&run);
-        while let Some(oldest) = self.runs.pop_front_if(|_| self.bytes > limit) {
+        while self.runs.len() > 1
+            && let Some(oldest) = self.runs.pop_front_if(|_| self.bytes > limit)
+        {
             self.bytes -= cost(&oldest);
         }
         self.runs.push_back(run);

@@ -31,6 +31,8 @@ pub(super) struct Attachment {
 pub(super) struct Feed {
     address: Address,
     pub attachment: Option<Attachment>,
+    /// The leader is there and has turned us down. It may not know the channel yet.
+    pub turned_down: bool,
     /// What the client has from the present leader and has not answered.
     pub held: HashSet<u64>,
     /// What it has from earlier leaders. Answering these is no error, as the client did no wrong.
@@ -42,7 +44,7 @@ pub(super) struct Feed {
 impl Feed {
     pub fn new(address: Address) -> Self {
         let (held, orphans, request) = Default::default();
-        Self { address, attachment: None, held, orphans, request }
+        Self { address, attachment: None, turned_down: false, held, orphans, request }
     }
 
     pub fn phase(&self) -> Option<Phase> {

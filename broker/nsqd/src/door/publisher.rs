@@ -2,7 +2,7 @@
 //!
 //! Publishes for one destination share a lane. A lane sends one publish at a time until its leader
 //! has taken one, and then pipelines. When a publish fails, all that followed it in its lane is
-//! sent again, in order.
+//! sent again, in order. When one is refused, so is all that followed it.
 
 use std::{collections::VecDeque, pin::Pin, sync::Arc, time::Duration};
 
@@ -47,6 +47,7 @@ type Destination = (TopicId, Option<u32>);
 struct Lane {
     route: Route,
     confirmed: bool,
+    pipeline: u64,
 }
 
 enum Stage {
@@ -153,17 +154,22 @@ impl<T> Publisher<T> {
         let view = self.views.borrow().clone();
         let Some(topic) = view.topics.get(&parcel.topic) else { return Ok(Stage::Unsent) };
         let lane = (topic.topic.id, partition_for(parcel, topic)?);
-        let route = match self.lanes.get(&lane) {
+        let Lane { route, pipeline, .. } = match self.lanes.get(&lane) {
             Some(Lane { confirmed: false, .. }) => return Ok(Stage::Unsent),
-            Some(Lane { route, .. }) => route,
+            Some(open) => open,
             None => {
                 let Some(route) = self.choose(&view, topic, lane.1) else {
                     return Ok(Stage::Unsent);
                 };
-                &self.lanes.entry(lane).or_insert(Lane { route, confirmed: false }).route
+                self.lanes.entry(lane).or_insert(Lane {
+                    route,
+                    confirmed: false,
+                    pipeline: rand::random(),
+                })
             }
         };
-        Ok(Stage::Sent { lane, answer: route.publish(parcel.draft.clone()), doubted: false })
+        let draft = Draft { pipeline: Some(*pipeline), ..parcel.draft.clone() };
+        Ok(Stage::Sent { lane, answer: route.publish(draft), doubted: false })
     }
 
     /// A client that names no partition stays with one, preferably one that is led here.
@@ -183,7 +189,14 @@ impl<T> Publisher<T> {
         let Job { parcel, deadline, .. } = &self.jobs[0];
         if Instant::now() >= *deadline {
             self.creating_topic = None;
-            return Err(Refused::Unavailable(parcel.topic.clone()));
+            let name = parcel.topic.clone();
+            let topic = self.views.borrow().topics.get(&name).cloned();
+            if let Some(lane) =
+                topic.and_then(|it| Some((it.topic.id, partition_for(parcel, &it).ok()?)))
+            {
+                self.refuse_lane(lane, Refusal::NotLeader);
+            }
+            return Err(Refused::Unavailable(name));
         }
         if !self.views.borrow_and_update().topics.contains_key(&parcel.topic) {
             let creating = self.creating_topic.get_or_insert_with(|| {
@@ -234,8 +247,7 @@ impl<T> Publisher<T> {
                 Err(Refusal::NotLeader)
             }
         };
-        let (topic, overdue) = (&parcel.topic, outcome.is_err() && Instant::now() >= *deadline);
-        let outcome = match outcome {
+        let refusal = match outcome {
             Ok(first) => {
                 let lane = self.lanes.get_mut(&lane).expect("a sent job has a lane");
                 (lane.confirmed, self.backoff) = (true, Backoff::default());
@@ -243,16 +255,34 @@ impl<T> Publisher<T> {
                 let stored_bytes = parcel.draft.payload.len() as u32;
                 return Some(Ok(Receipt { id, offset: first.offset.0, stored_bytes }));
             }
-            Err(Refusal::NotLeader) => overdue.then(|| Err(Refused::Unavailable(topic.clone()))),
-            Err(refusal) => {
-                if !self.lanes[&lane].confirmed {
-                    self.lanes.remove(&lane);
-                }
-                return Some(Err(Refused::from_leader(refusal, topic, None)));
-            }
+            Err(refusal) => refusal,
         };
-        self.close_lane(lane);
-        outcome
+        if refusal == Refusal::NotLeader && Instant::now() < *deadline {
+            self.close_lane(lane);
+        } else {
+            self.lanes.remove(&lane);
+            self.refuse_lane(lane, refusal);
+        }
+        None
+    }
+
+    /// Refuses the oldest job and all that are queued for the same place, so that none overtakes it.
+    fn refuse_lane(&mut self, refused: Destination, refusal: Refusal) {
+        let (name, view) = (self.jobs[0].parcel.topic.clone(), self.views.borrow().clone());
+        let goes_there = |parcel: &Parcel| {
+            let topic = view.topics.get(&name).filter(|_| parcel.topic == name);
+            topic.is_some_and(|topic| partition_for(parcel, topic).is_ok_and(|it| it == refused.1))
+        };
+        for job in &mut self.jobs {
+            let follows = match job.stage {
+                Stage::Sent { lane, .. } => lane == refused,
+                Stage::Unsent => goes_there(&job.parcel),
+                Stage::Refused(_) => false,
+            };
+            if follows {
+                job.stage = Stage::Refused(Refused::from_leader(refusal, &name, None));
+            }
+        }
     }
 
     fn close_lane(&mut self, closed: Destination) {

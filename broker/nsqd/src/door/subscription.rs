@@ -65,6 +65,8 @@ impl Subscription {
             Err(Refused::Unavailable(_)) if !needs_all => {}
             attached => attached?,
         }
+        // Such a leader would take publishes that the channel then misses.
+        subscription.wait_while(|feed| feed.turned_down, PATIENCE).await?;
         if let Some(target) = start {
             let Self { broker, interest: Interest { topic, channel, .. }, feeds, .. } =
                 &subscription;
@@ -115,14 +117,19 @@ impl Subscription {
     }
 
     async fn attached(&mut self, limit: Duration) -> Result<(), Refused> {
+        self.connect();
+        self.wait_while(|feed| matches!(feed.phase(), None | Some(Phase::Attaching)), limit).await
+    }
+
+    async fn wait_while(
+        &mut self,
+        waits: fn(&Feed) -> bool,
+        limit: Duration,
+    ) -> Result<(), Refused> {
         let attaching = async {
-            self.connect();
             loop {
                 self.exchange(&mut Vec::new());
-                let waits = |index: u32| {
-                    matches!(self.feeds[index as usize].phase(), None | Some(Phase::Attaching))
-                };
-                if !self.partitions().any(waits) {
+                if !self.partitions().any(|index| waits(&self.feeds[index as usize])) {
                     return Ok(());
                 }
                 self.changed().await?;
@@ -184,7 +191,10 @@ impl Subscription {
                 match Route::find(&self.broker, &self.topic, index) {
                     Some(route) => self.feeds[index as usize]
                         .attach(route, self.interest.attach(&self.channel)),
-                    None => self.retry_later(),
+                    None => {
+                        self.feeds[index as usize].turned_down = false;
+                        self.retry_later();
+                    }
                 }
             }
         }
@@ -278,7 +288,10 @@ impl Subscription {
                 continue;
             }
             match event {
-                FeedEvent::Attached(()) => self.make_due(index),
+                FeedEvent::Attached(()) => {
+                    self.feeds[index as usize].turned_down = false;
+                    self.make_due(index);
+                }
                 FeedEvent::Waiting(()) if self.room() > 0 && out.len() < ROUND_BYTES => {
                     self.make_due(index)
                 }
@@ -296,7 +309,11 @@ impl Subscription {
                     feed.orphan(&recall.sequences);
                     self.counts.in_flight -= (held_before - feed.held.len()) as u32;
                 }
-                FeedEvent::Detached(()) => self.detach(index, None),
+                FeedEvent::Detached(()) => {
+                    let feed = &mut self.feeds[index as usize];
+                    feed.turned_down = feed.phase() == Some(Phase::Attaching);
+                    self.detach(index, None);
+                }
                 FeedEvent::Dismissed(()) => {
                     self.detach(index, None);
                     self.dismissed = true;

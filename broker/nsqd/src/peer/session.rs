@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use nsq_partition::{ConsumerId, Refusal};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 use tonic::Streaming;
 
 use super::{
@@ -27,6 +27,7 @@ pub(super) async fn run_link(link: Arc<Link>, inbound: Streaming<Frame>) {
     tracing::info!(peer = %link.peer, "connected to a broker");
     tell_replicas(&link, true);
 
+    tokio::spawn(link.closed.clone().run_until_cancelled_owned(beat(link.clone())));
     let reason = watch(&link, inbound).await;
     let mut open = links.open.write();
     if open.get(&link.peer).is_some_and(|current| Arc::ptr_eq(current, &link)) {
@@ -51,6 +52,14 @@ fn tell_replicas(link: &Link, up: bool) {
     link.broker.replicas.all().iter().for_each(|host| host.link_changed(&link.peer, up));
 }
 
+/// A task of its own, as handling a frame may wait for the disk.
+async fn beat(link: Arc<Link>) {
+    loop {
+        link.send_heartbeat(*link.broker.links.own_disk.lock());
+        sleep(HEARTBEAT_INTERVAL).await;
+    }
+}
+
 async fn watch(link: &Arc<Link>, mut inbound: Streaming<Frame>) -> String {
     let mut ticks = interval(HEARTBEAT_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -61,7 +70,6 @@ async fn watch(link: &Arc<Link>, mut inbound: Streaming<Frame>) -> String {
             biased;
             () = &mut closed => return "replaced".into(),
             _ = ticks.tick() => {
-                link.send_heartbeat(*link.broker.links.own_disk.lock());
                 silent_ticks += 1;
                 if silent_ticks > SILENT_TICKS {
                     return "silent".into();

@@ -64,7 +64,6 @@ pub(super) struct Core {
     /// The driver wakes then at the latest.
     wake_at: Instant,
     staged_bytes: usize,
-    backlog_limit: Option<u64>,
 }
 
 impl Core {
@@ -105,7 +104,6 @@ impl Host {
             disk_jobs: DiskJobs::default(),
             wake_at: Instant::NEVER,
             staged_bytes: 0,
-            backlog_limit: None,
         };
         let (core, disk_threads) = (Mutex::new(core), TaskTracker::new());
         Ok(Arc::new(Self { id, topic, broker, core, driver: Notify::new(), disk_threads }))
@@ -272,9 +270,6 @@ impl Host {
         let mut core = self.core.lock();
         let core = &mut *core;
         let Some(machine) = &mut core.machine else { return reply.send(Err(Refusal::NotLeader)) };
-        if core.backlog_limit.is_some_and(|limit| machine.unread_bytes() >= limit) {
-            return reply.send(Err(Refusal::DiskFull));
-        }
         let (now, first) = (clock::now(), core.staged_bytes == 0);
         core.staged_bytes += draft.payload.len();
         machine.publish(epoch, draft, reply, now);
@@ -305,15 +300,15 @@ impl Host {
         self.core.lock().machine.as_ref()?.stats()
     }
 
-    /// The size of the log, and of the part that some channel has yet to read.
+    /// The size of the log, and of the part that some channel has yet to finish.
     pub(super) fn sizes(&self) -> (u64, u64) {
         let mut core = self.core.lock();
-        core.machine.as_mut().map_or((0, 0), |it| (it.storage().bytes(), it.unread_bytes()))
+        core.machine.as_mut().map_or((0, 0), |it| (it.storage().bytes(), it.backlog_bytes()))
     }
 
     /// Heeds the fullest disk among the in-sync copies, and takes one step of retention.
     pub(super) fn tidy(self: &Arc<Self>, own: DiskReport, rest: bool) {
-        let limit = self.act(|machine, now| {
+        self.act(|machine, now| {
             let members = machine.state().into_iter().flat_map(|state| &state.value.in_sync);
             let links = members.filter_map(|member| self.broker.links.get(&member.broker));
             let worst = links.map(|link| link.disk()).fold(own, DiskReport::worst);
@@ -321,8 +316,7 @@ impl Host {
             if rest {
                 machine.storage().rest();
             }
-            worst.backlog_limit.filter(|_| machine.is_leader())
+            machine.set_disk_limit(worst.backlog_limit);
         });
-        self.core.lock().backlog_limit = limit.flatten();
     }
 }

@@ -48,8 +48,13 @@ impl Channels {
             if channel.rules.switches.skipped {
                 channel.queue.standing.dropped += channel.queue.discard_waiting(|_| true);
                 channel.queue.drop_unread(horizon.readable);
-            } else if let Some(first_kept) = first_kept {
-                channel.queue.drop_unread(first_kept);
+            } else if limit.when_full == WhenFull::DropOldest {
+                first_kept.into_iter().for_each(|kept| channel.queue.drop_unread(kept));
+                let by_bytes = limit.bytes.map(|most| most / journal.ledger.mean_message_bytes());
+                by_bytes
+                    .into_iter()
+                    .chain(limit.messages)
+                    .for_each(|most| channel.queue.drop_ready(most));
             }
         }
         let backlog = journal.ledger.backlog;

@@ -54,7 +54,7 @@ impl Channels {
             Command::Empty(key) => {
                 let channel = self.channels.get_mut(&key).ok_or(Refusal::NoSuchChannel)?;
                 channel.recall(|_| true, now, effects);
-                channel.queue.restart(ledger.passed_on(), next.sequence, false);
+                channel.queue.restart(ledger.passed_on(), ledger, false);
                 channel.raise_fence();
             }
             Command::Seek { channel: key, to, by } => {
@@ -79,7 +79,7 @@ impl Channels {
                     effects.push(Effect::Consumer(id, ConsumerEvent::Dismissed));
                 }
                 channel.recall(|_| true, now, effects);
-                channel.queue.restart(to, next.sequence, !forward);
+                channel.queue.restart(to, ledger, !forward);
                 channel.raise_fence();
             }
             Command::Finish(key, wanted) => {

@@ -167,9 +167,10 @@ impl Dispatch {
     }
 
     /// Whether there is something that any consumer could draw.
-    fn has_unsorted(&self, readable: Position) -> bool {
-        let unread = self.queue.has_unread(readable) && !(self.ordered && self.queue.has_waiting());
-        unread || self.queue.first_in(Line::Unsorted, readable).is_some()
+    fn has_unsorted(&self, horizon: Horizon) -> bool {
+        let in_order = !(self.ordered && self.queue.would_overtake(horizon));
+        (self.queue.has_unread(horizon.readable) && in_order)
+            || self.queue.first_in(Line::Unsorted, horizon).is_some()
     }
 
     /// When the rate limit lets the next portion through.
@@ -190,21 +191,29 @@ impl Dispatch {
         let allowed =
             |horizon: &Horizon| self.may_deliver(*horizon) && self.throttled_until() <= now.instant;
         let mut left = asked;
-        if let Some(Horizon { readable, .. }) = horizon.filter(|it| asked.has_room() && allowed(it))
-        {
-            let (share, wishes) = (self.share(asked, readable), &self.consumers[&id].wishes);
+        if let Some(horizon) = horizon.filter(|it| asked.has_room() && allowed(it)) {
+            let (share, wishes) =
+                (self.share(asked, horizon.readable), &self.consumers[&id].wishes);
             let terms = Terms {
                 consumer: id,
                 deadline: now.instant + wishes.timeouts.message,
                 limit: now.instant + wishes.timeouts.max,
             };
             let judge = Judge::new(&self.rules, id, wishes, &self.tags);
-            let mut taker =
-                Taker { terms, budget: share, judge, watch: &mut self.watch, now, sink };
+            let mut taker = Taker {
+                terms,
+                budget: share,
+                judge,
+                watch: &mut self.watch,
+                now,
+                horizon,
+                in_order: self.ordered,
+                sink,
+            };
             let outcomes = [
-                self.queue.take_ready(taker.judge.line, (storage, readable), &mut taker),
-                self.queue.take_ready(Line::Unsorted, (storage, readable), &mut taker),
-                self.queue.take_unread(self.ordered, (storage, readable), &mut taker),
+                self.queue.take_ready(taker.judge.line, storage, &mut taker),
+                self.queue.take_ready(Line::Unsorted, storage, &mut taker),
+                self.queue.take_unread(storage, &mut taker),
             ];
             let Budget { messages, bytes } = taker.budget;
             self.waits_for_disk =
@@ -331,9 +340,9 @@ impl Dispatch {
         }
         let has_own = |id: &ConsumerId| {
             let line = Line::of(self.consumers[id].wishes.tag.as_deref(), &self.tags);
-            self.queue.first_in(line, horizon.readable).is_some()
+            self.queue.first_in(line, horizon).is_some()
         };
-        let next = match self.has_unsorted(horizon.readable) {
+        let next = match self.has_unsorted(horizon) {
             true => Some(0),
             false => {
                 self.queue.has_parked().then(|| self.hungry.iter().position(has_own)).flatten()

@@ -105,9 +105,15 @@ pub(crate) struct Channels {
     channels: BTreeMap<ChannelKey, Dispatch>,
     consumers: BTreeMap<ConsumerId, ChannelKey>,
     record_at: Option<Instant>,
+    /// Where the inherited log was damaged. The record that made a channel may have been there.
+    gap: Option<Position>,
 }
 
 impl Channels {
+    pub fn new(inherited: &Ledger) -> Self {
+        Self { gap: inherited.gap, ..Self::default() }
+    }
+
     /// Makes the log's channels, and the ones here, those of the topic's record.
     pub fn follow_topic<W>(
         &mut self,
@@ -131,12 +137,13 @@ impl Channels {
 
         let Ledger { backlog, last_channel, .. } = journal.ledger;
         let holds_backlog = journal.ledger.channels.is_empty();
+        let gap = self.gap.take();
         for (id, (name, channel)) in listed {
-            if id > last_channel {
+            if id > last_channel || (gap.is_some() && !journal.ledger.channels.contains_key(&id)) {
                 // A partition that never had a channel may have lost their records, so all of them start early.
                 let early =
                     holds_backlog && (channel.takes_backlog || last_channel == ChannelId(0));
-                let start = if early { backlog } else { journal.ledger.passed_on() };
+                let start = if early { backlog } else { gap.unwrap_or(journal.ledger.passed_on()) };
                 let standing = Standing::new(start, journal.ledger.next.sequence);
                 journal.record(
                     Record::ChannelCreated(ChannelImage { id, standing, pending: Vec::new() }),

@@ -71,6 +71,9 @@ pub(crate) struct Ledger {
     pub keys: UniqueKeys,
     /// How far back the log had to be read for `keys`, by the last snapshot.
     pub keys_from: Option<Offset>,
+    /// The first damage since the last snapshot. A lost record may have listed messages as
+    /// pending, so later progress cannot be trusted to have finished all that it passes.
+    pub gap: Option<Position>,
     fragments: Assembler,
 }
 
@@ -98,6 +101,9 @@ impl Ledger {
         }
         if header.starts_segment {
             self.segment = Position { sequence: header.first_sequence, offset: header.offset };
+        }
+        if header.kind == Kind::Gap {
+            self.gap.get_or_insert(Position { offset: header.offset, ..self.next });
         }
         self.next = Position { sequence: header.next_sequence(), offset: batch.end() };
         match header.kind {
@@ -139,7 +145,7 @@ impl Ledger {
         match record {
             Record::Snapshot(snapshot) => {
                 self.snapshot = Some(offset..self.next.offset);
-                self.epochs = snapshot.epochs;
+                (self.epochs, self.gap) = (snapshot.epochs, None);
                 (self.held_from, self.holes) = (snapshot.held_from, snapshot.holes);
                 self.index = Index { landmarks: snapshot.landmarks, newest: snapshot.newest };
                 self.keys_from = snapshot.keys_from;
@@ -155,6 +161,7 @@ impl Ledger {
                 self.channels.remove(&id);
                 self.backlog = self.passed_on();
             }
+            Record::Progress(_) if self.gap.is_some() => {}
             Record::Progress(progress) => {
                 let Some(channel) = self.channels.get_mut(&progress.channel) else { return };
                 channel.standing = progress.standing;
@@ -238,6 +245,25 @@ impl Ledger {
             .map(|at| at.offset)
             .min()
             .unwrap_or(self.next.offset)
+    }
+
+    pub fn pending_count(&self) -> usize {
+        self.channels.values().map(|channel| channel.pending.len()).sum()
+    }
+
+    pub fn mean_message_bytes(&self) -> u64 {
+        self.body_bytes / self.next.sequence.0 + 32
+    }
+
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.snapshot.as_ref().map_or(0, |snapshot| snapshot.end - snapshot.start)
+    }
+
+    /// About how much of the log some channel has yet to finish.
+    pub fn backlog_bytes(&self) -> u64 {
+        let pending = self.channels.values().map(|channel| channel.pending.len()).max();
+        (self.next.offset - self.unread_from())
+            .max(pending.unwrap_or(0) as u64 * self.mean_message_bytes())
     }
 
     pub fn pending(&self) -> impl Iterator<Item = Position> {

@@ -98,7 +98,9 @@ impl<S: Storage> Journal<S> {
             ledger.channels.clear();
             ledger.last_channel = Default::default();
         }
-        if ledger.snapshot.as_ref().is_none_or(|snapshot| snapshot.start < ledger.segment.offset) {
+        let lacks_snapshot =
+            ledger.snapshot.as_ref().is_none_or(|it| it.start < ledger.segment.offset);
+        if lacks_snapshot || ledger.gap.is_some() {
             self.roll(stamp);
         }
     }
@@ -149,8 +151,7 @@ impl<S: Storage> Journal<S> {
             return None;
         }
         // Segments grow with the snapshot, so that snapshots stay a small part of the log.
-        let snapshot_bytes =
-            self.ledger.snapshot.as_ref().map_or(0, |snapshot| snapshot.end - snapshot.start);
+        let snapshot_bytes = self.ledger.snapshot_bytes();
         if self.end() - self.ledger.segment.offset >= self.segment_bytes.max(4 * snapshot_bytes) {
             self.roll(stamp);
         }

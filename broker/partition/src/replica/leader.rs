@@ -5,7 +5,11 @@ use std::{collections::VecDeque, time::Duration};
 use nsq_cluster::{BrokerId, Member, PartitionState};
 use nsq_log::{Epoch, HEADER_BYTES, Header, Kind, Offset, Position, Run};
 
-use super::{Body, Replica, membership::Membership, repeats::without_repeats};
+use super::{
+    Body, Replica,
+    admission::{Admission, without_repeats},
+    membership::Membership,
+};
 use crate::{
     Command, Draft, Effect, Happening, Instant, Now, Refusal, Step, Storage,
     channel::{Channels, Horizon},
@@ -33,6 +37,7 @@ pub(crate) struct Leader<W> {
     pub epoch: Epoch,
     pub channels: Channels,
     pub mover: Mover,
+    admission: Admission,
     membership: Membership,
     /// The end of the log when this epoch began.
     inherited: Offset,
@@ -53,12 +58,14 @@ pub(crate) struct Leader<W> {
 impl<W> Leader<W> {
     pub fn new<S: Storage>(replica: &mut Replica<S, W>, now: Now) -> Self {
         let inherited = replica.journal.ledger.next;
+        let channels = Channels::new(&replica.journal.ledger);
         replica.journal.storage.forget_damage();
         replica.journal.prepare(Stamp { epoch: replica.epoch(), timestamp: now.wall });
         let mut leader = Self {
             epoch: replica.epoch(),
-            channels: Channels::default(),
+            channels,
             mover: Mover::default(),
+            admission: Admission::default(),
             membership: Membership::default(),
             inherited: inherited.offset,
             uncommitted: [(inherited, now.instant)].into(),
@@ -144,19 +151,13 @@ impl<W> Leader<W> {
         if self.handover_ends.is_some() {
             return self.held.push((draft, reply));
         }
-        let (ledger, config) = (&mut replica.journal.ledger, &replica.topic.config);
-        ledger.keys.expire(now.wall);
-        let (repeated, draft) = without_repeats(draft, ledger);
-        let refusal = match draft.count {
-            0 => None,
-            _ if self.channels.is_full(config.max_backlog, ledger) => Some(Refusal::BacklogFull),
-            _ => (draft.has_unique_keys && ledger.keys.is_full()).then_some(Refusal::TooManyKeys),
-        };
-        if let Some(refusal) = refusal {
+        replica.journal.ledger.keys.expire(now.wall);
+        let (repeated, draft) = without_repeats(draft, &replica.journal.ledger);
+        if let Err(refusal) = self.admission.check(&draft, replica, &self.channels) {
             return replica.effects.push(Effect::Answered(reply, Err(refusal)));
         }
 
-        let Position { sequence, offset } = ledger.next;
+        let Position { sequence, offset } = replica.journal.ledger.next;
         let first = repeated.unwrap_or(Position { sequence, offset: offset + HEADER_BYTES as u64 });
         let mut traced = Vec::new();
         if draft.count > 0 {

@@ -4,13 +4,13 @@
 //! may come to name, has stored it. Only a named copy takes over, with the next epoch. And a copy
 //! stops acknowledging an epoch before it leads a later one. Timers only decide when to try.
 
+mod admission;
 mod election;
 mod follower;
 mod leader;
 mod membership;
 mod message;
 mod peer;
-mod repeats;
 
 use std::{sync::Arc, time::Duration};
 
@@ -37,6 +37,8 @@ pub(crate) struct Replica<S, W> {
     pub commit: Offset,
     pub leaving: bool,
     pub measures_latency: bool,
+    /// With a backlog of this many bytes, the disks are too full to take a publish.
+    pub disk_limit: Option<u64>,
     pub swaps: Swaps,
     pub effects: Vec<Effect<W>>,
 }

@@ -43,8 +43,12 @@ impl Scene {
         let config = TopicConfig { durability: Durability::Buffered, ..TopicConfig::replicated(1) };
         let mut topic = Topic::new(TopicId(1), "t".parse().unwrap(), config);
         topic.add_channels(["c".parse().unwrap()]);
-        let dead_letters = DeadLetters { max_attempts: MAX_ATTEMPTS, topic: "dead".parse().unwrap() };
-        topic.channels.values_mut().for_each(|it| it.policy.dead_letters = Some(dead_letters.clone()));
+        let dead_letters =
+            DeadLetters { max_attempts: MAX_ATTEMPTS, topic: "dead".parse().unwrap() };
+        topic
+            .channels
+            .values_mut()
+            .for_each(|it| it.policy.dead_letters = Some(dead_letters.clone()));
         let me = BrokerId::new("me");
         let assignment = Some(Assignment { replicas: vec![me.clone()], leader: me });
         let mut scene = Self {
@@ -68,7 +72,13 @@ impl Scene {
     }
 
     fn open(&mut self, disk: Disk) {
-        self.partition = Some(Partition::open(BrokerId::new("me"), disk, 3000, self.metadata.clone(), self.now()));
+        self.partition = Some(Partition::open(
+            BrokerId::new("me"),
+            disk,
+            3000,
+            self.metadata.clone(),
+            self.now(),
+        ));
         self.consumers.clear();
         self.with(|_, _| ());
     }
@@ -87,11 +97,15 @@ impl Scene {
             for effect in effects {
                 match effect {
                     Effect::Swap { expected, state } => {
-                        self.metadata.state = Some(Versioned { value: state, revision: Revision(expected.0 + 1) });
+                        self.metadata.state =
+                            Some(Versioned { value: state, revision: Revision(expected.0 + 1) });
                         partition.swapped(self.metadata.state.clone(), now);
                     }
                     Effect::Answered((), outcome) => _ = outcome.unwrap(),
-                    Effect::Consumer(id, ConsumerEvent::Expired(taken) | ConsumerEvent::Recalled(taken)) => {
+                    Effect::Consumer(
+                        id,
+                        ConsumerEvent::Expired(taken) | ConsumerEvent::Recalled(taken),
+                    ) => {
                         let holder = self.consumers.iter_mut().find(|it| it.id == id).unwrap();
                         assert!(taken.iter().all(|sequence| holder.held.remove(&sequence.0)));
                     }
@@ -111,9 +125,19 @@ impl Scene {
         let has_delays = self.random.random_bool(0.2);
         for _ in 0..count {
             let tag = TAGS[self.random.random_range(0..3)];
-            let delay = Duration::from_millis(if has_delays { self.random.random_range(0..3) * 700 } else { 0 });
+            let delay = Duration::from_millis(if has_delays {
+                self.random.random_range(0..3) * 700
+            } else {
+                0
+            });
             let header = tag.map(|tag| format!(r###"{{"##client_dispatch_tag":"{tag}"}}"###));
-            Content { delay, header: header.as_deref().map(str::as_bytes), body: b"x", ..Content::default() }.put(&mut payload);
+            Content {
+                delay,
+                header: header.as_deref().map(str::as_bytes),
+                body: b"x",
+                ..Content::default()
+            }
+            .put(&mut payload);
             self.published.push((tag, self.elapsed + delay));
             self.held_back.insert(self.published.len() as u64);
         }
@@ -148,8 +172,12 @@ impl Scene {
 
     fn pull(&mut self, index: usize, messages: u32) {
         let (id, mut got) = (self.consumers[index].id, Vec::new());
-        let sink = |message: &nsq_log::Message<'_>, attempt| got.push((message.sequence.0, message.due(), attempt));
-        self.with(|partition, now| partition.pull(id, Budget { messages, bytes: 1 << 20 }, now, sink));
+        let sink = |message: &nsq_log::Message<'_>, attempt| {
+            got.push((message.sequence.0, message.due(), attempt))
+        };
+        self.with(|partition, now| {
+            partition.pull(id, Budget { messages, bytes: 1 << 20 }, now, sink)
+        });
         for (sequence, delayed, attempt) in got {
             let (tag, due) = self.published[sequence as usize - 1];
             let claimed = tag.filter(|_| self.consumers.iter().any(|it| it.tag == tag));
@@ -157,7 +185,10 @@ impl Scene {
             assert!(due <= self.elapsed, "{sequence} came early");
             assert!(attempt <= MAX_ATTEMPTS, "{sequence} is on attempt {attempt}");
             assert_eq!(self.consumers[index].tag, claimed, "{sequence} went to the wrong consumer");
-            assert!(self.consumers.iter().all(|it| !it.held.contains(&sequence)), "{sequence} is held twice");
+            assert!(
+                self.consumers.iter().all(|it| !it.held.contains(&sequence)),
+                "{sequence} is held twice"
+            );
             self.consumers[index].held.insert(sequence);
             self.reached = self.reached.max(if delayed.is_none() { sequence } else { 0 });
         }
@@ -165,12 +196,16 @@ impl Scene {
 
     fn answer(&mut self, index: usize, answer: Answer) {
         let Consumer { id, held, .. } = &mut self.consumers[index];
-        let (id, Some(sequence)) = (*id, held.iter().copied().choose(&mut self.random)) else { return };
+        let (id, Some(sequence)) = (*id, held.iter().copied().choose(&mut self.random)) else {
+            return;
+        };
         held.remove(&sequence);
         if answer == Answer::Finish {
             self.owed.remove(&sequence);
         }
-        self.with(|partition, now| partition.answer(id, [(Sequence(sequence), answer)], false, now));
+        self.with(|partition, now| {
+            partition.answer(id, [(Sequence(sequence), answer)], false, now)
+        });
     }
 
     fn bury(&mut self) {
@@ -187,14 +222,25 @@ impl Scene {
     }
 
     fn rewind(&mut self) {
-        let wanted = Sequence(self.random.random_range(self.reached.saturating_sub(20)..=self.reached).max(1));
+        let wanted = Sequence(
+            self.random.random_range(self.reached.saturating_sub(20)..=self.reached).max(1),
+        );
         let start = self.with(|partition, _| partition.stats().unwrap().start);
         let holder = self.with(|partition, _| {
             let batches = partition.storage().batches.iter().flat_map(|run| run.batches());
-            batches.map(|it| it.header).find(|it| (it.first_sequence..it.next_sequence()).contains(&wanted))
+            batches
+                .map(|it| it.header)
+                .find(|it| (it.first_sequence..it.next_sequence()).contains(&wanted))
         });
-        let Some(offset) = holder.map(|it| it.offset).filter(|it| *it >= start && self.reached > 0) else { return };
-        self.command(Command::Seek { channel: KEY, to: Position { sequence: wanted, offset }, by: None });
+        let Some(offset) = holder.map(|it| it.offset).filter(|it| *it >= start && self.reached > 0)
+        else {
+            return;
+        };
+        self.command(Command::Seek {
+            channel: KEY,
+            to: Position { sequence: wanted, offset },
+            by: None,
+        });
         self.owed.extend(self.passed_on.range(wanted.0..));
         self.reached = wanted.0 - 1;
     }
@@ -217,7 +263,9 @@ impl Scene {
             (0..20, _) => self.publish(),
             (20..42, Some(index)) => self.pull(index, 1 + 4 * small as u32),
             (42..67, Some(index)) => self.answer(index, Answer::Finish),
-            (67..75, Some(index)) => self.answer(index, Answer::Requeue(Duration::from_millis(small * 400))),
+            (67..75, Some(index)) => {
+                self.answer(index, Answer::Requeue(Duration::from_millis(small * 400)))
+            }
             (75..77, Some(index)) => self.detach(index),
             (77..80, _) => self.attach(TAGS[small as usize]),
             (80..83, _) => self.set_paused(small == 0),
@@ -274,7 +322,8 @@ fn a_channel_delivers_exactly_what_it_is_owed_and_its_depth_says_so() {
         }
         scene.drain();
         scene.assert_counted();
-        trimmed += u64::from(scene.with(|partition, _| partition.stats().unwrap().start) > Offset(0));
+        trimmed +=
+            u64::from(scene.with(|partition, _| partition.stats().unwrap().start) > Offset(0));
     }
     assert!(trimmed > 0, "no run reached trimming");
 }

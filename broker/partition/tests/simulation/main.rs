@@ -2,6 +2,7 @@
 //!
 //! `SEEDS=100..101` replays one seed.
 
+mod channels;
 mod disk;
 mod oracle;
 mod world;

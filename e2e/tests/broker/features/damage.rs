@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use nsq_e2e::{Broker, numbered};
 
 use super::lose_leader;
-use crate::{LONE, REPLICATED, broker_with, cluster_with, receive_exactly};
+use crate::{LONE, REPLICATED, broker_with, cluster_with, let_progress_commit, receive_exactly};
 
 /// How far before a lone message's body these lie.
 const BODY: usize = 0;
 const BATCH_LENGTH: usize = 48;
+const BATCH_START: usize = 56;
 
 fn segment_with(broker: &Broker, body: &str) -> Result<(PathBuf, usize, Vec<u8>)> {
     let directory = broker.replica_directories()?.pop().context("no replica")?;
@@ -78,6 +79,40 @@ fn a_leader_that_reads_damage_gives_way_to_a_sound_copy() -> Result<()> {
     cluster.await_state("it is back as another copy", (REPLICATED, 0), |state| {
         state.in_sync.len() == 3 && !state.in_sync.contains(&before)
     })
+}
+
+#[test]
+fn a_leader_whose_last_batch_is_damaged_does_not_make_the_others_drop_it() -> Result<()> {
+    let mut cluster = cluster_with(REPLICATED)?;
+    let leader = cluster.leader(REPLICATED, 0)?;
+    let bodies = numbered("message", 3);
+    let mut producer = cluster[leader].connect()?;
+    bodies.iter().try_for_each(|body| producer.publish("orders", body))?;
+    (0..3).try_for_each(|broker| cluster[broker].freeze())?;
+    (0..3).try_for_each(|broker| cluster[broker].kill())?;
+
+    flip_bit(&cluster[leader], "message-2", BODY)?;
+    cluster[leader].start()?;
+    (0..3).filter(|it| *it != leader).try_for_each(|broker| cluster[broker].start())?;
+    receive_exactly(&mut cluster[leader].consumer(REPLICATED, 10)?, &bodies).map(drop)
+}
+
+#[test]
+fn damage_to_a_record_of_progress_retires_no_unfinished_message() -> Result<()> {
+    let mut broker = broker_with(LONE)?;
+    let (mut producer, mut consumer) = (broker.connect()?, broker.consumer(LONE, 10)?);
+    producer.publish("orders", "held")?;
+    consumer.message()?;
+    let_progress_commit();
+    producer.publish("orders", "finished")?;
+    consumer.consume(&["finished".into()])?;
+    let_progress_commit();
+    broker.kill()?;
+
+    // The record that lists the first as in flight ends where the second's batch begins.
+    flip_bit(&broker, "finished", BATCH_START + 1)?;
+    broker.start()?;
+    broker.consumer(LONE, 10)?.consume(&["held".into()]).map(drop)
 }
 
 #[test]

@@ -111,3 +111,34 @@ fn any_broker_tells_a_messages_life_across_a_change_of_leader() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn consumed_messages_go_after_the_retention_even_under_steady_publishing() -> Result<()> {
+    let cluster = cluster_with(REPLICATED)?;
+    let name = REPLICATED.name.parse()?;
+    let shorten = |topic: &mut nsq_cluster::Topic| topic.config.retention = Duration::ZERO;
+    cluster.with_store(async |store| store.update_topic(&name, shorten).await)?;
+    let (mut producer, mut consumer) = (cluster[0].connect()?, cluster[0].consumer(REPLICATED, 1)?);
+
+    eventually("every copy has let go of its first segment", || {
+        producer.publish("orders", "m")?;
+        consumer.consume(&strings(&["m"]))?;
+        for broker in cluster.brokers() {
+            let first = broker.replica_directories()?.remove(0).join("0".repeat(20));
+            ensure!(["log", "open"].iter().all(|end| !first.with_extension(end).exists()));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_deferred_message_does_not_halt_a_channel_that_was_made_ordered() -> Result<()> {
+    let broker = broker_with(LONE)?;
+    post(&broker, "/channel/setorder?topic=orders&channel=billing&order=true", "")?;
+    let (mut producer, bodies) = (broker.connect()?, numbered("m", 6));
+    producer.publish_each("orders", &bodies[..3])?;
+    producer.call("DPUB orders 3600000", "next hour")?;
+    producer.publish_each("orders", &bodies[3..])?;
+    assert_eq!(texts(&receive_exactly(&mut broker.consumer(LONE, 10)?, &bodies)?), bodies);
+    Ok(())
+}

@@ -3,7 +3,10 @@
 use nsq_log::{Position, Sequence};
 
 use super::Queue;
-use crate::{channel::rules::Line, journal::Hole};
+use crate::{
+    channel::rules::Line,
+    journal::{Hole, Ledger},
+};
 
 impl Queue {
     /// Discards the messages that wait behind the cursor and that `chosen` picks. Returns how many.
@@ -11,8 +14,9 @@ impl Queue {
         let ready: Vec<_> =
             self.ready.extract_if(.., |(_, at), _| chosen(*at)).map(|(key, _)| key).collect();
         self.parked -= ready.iter().filter(|(line, _)| *line != Line::Unsorted).count();
-        let deferred =
-            self.deferred.extract_if(.., |(_, at), _| chosen(*at)).map(|((_, at), _)| at);
+        let deferred: Vec<_> = self.deferred.extract_if(.., |(_, at), _| chosen(*at)).collect();
+        self.retries -= deferred.iter().filter(|(_, ticket)| ticket.attempts > 0).count();
+        let deferred = deferred.into_iter().map(|((_, at), _)| at);
         let dead = self.dead.extract_if(.., |at, _| chosen(*at)).map(|(at, _)| at);
         let gone: Vec<_> =
             ready.into_iter().map(|(_, at)| at).chain(deferred).chain(dead).collect();
@@ -28,6 +32,17 @@ impl Queue {
             *cursor = Position { offset: position.offset.max(cursor.offset), ..position };
             self.changed = true;
             self.pass_holes();
+        }
+    }
+
+    /// Discards the oldest of the messages that have fallen due or were requeued, down to `most`.
+    pub fn drop_ready(&mut self, most: u64) {
+        while self.ready.len() as u64 > most
+            && let Some(((line, sequence), _)) = self.ready.pop_first()
+        {
+            self.parked -= usize::from(line != Line::Unsorted);
+            self.standing.dropped += 1;
+            self.note(sequence, None);
         }
     }
 
@@ -48,14 +63,15 @@ impl Queue {
         }
     }
 
-    /// Starts over from `cursor`, in a log that ends at `end`. No message may be in flight.
+    /// Starts over from `cursor`. No message may be in flight.
     ///
     /// Going back loses nothing: what waits from before that place is kept.
-    pub fn restart(&mut self, cursor: Position, end: Sequence, keep_earlier: bool) {
+    pub fn restart(&mut self, cursor: Position, ledger: &Ledger, keep_earlier: bool) {
+        self.holes = ledger.holes.iter().copied().collect();
         self.discard_waiting(|sequence| !keep_earlier || sequence >= cursor.sequence);
         // Delayed messages are pending from the start, so the cursor must now stop for them again.
         (self.standing.cursor, self.standing.delays_from, self.standing.delays_ahead) =
-            (cursor, end, 0);
+            (cursor, ledger.next.sequence, 0);
         self.changed = true;
         self.pass_holes();
     }

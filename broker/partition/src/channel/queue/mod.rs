@@ -18,7 +18,7 @@ use nsq_log::{Batch, Kind, Offset, Position, Sequence, Timestamp};
 
 use self::take::Place;
 pub(super) use self::take::{NotInMemory, Taker};
-use super::{ConsumerId, rules::Line};
+use super::{ConsumerId, Horizon, rules::Line};
 use crate::{
     Instant, Now,
     journal::{ChannelLedger, Hole, Pending, Progress, Standing},
@@ -73,6 +73,8 @@ pub(super) struct Queue {
     /// How many of `ready` are sorted into a line.
     parked: usize,
     deferred: BTreeMap<(Instant, Sequence), Ticket>,
+    /// How many of `deferred` were requeued, and not published with a delay.
+    retries: usize,
     /// Out of attempts, and not yet stored in the dead-letter topic.
     dead: BTreeMap<Sequence, Ticket>,
     max_attempts: Option<u32>,
@@ -94,6 +96,7 @@ impl Queue {
             ready: BTreeMap::new(),
             parked: 0,
             deferred: BTreeMap::new(),
+            retries: 0,
             dead: BTreeMap::new(),
             max_attempts: None,
             changes: BTreeMap::new(),
@@ -110,7 +113,10 @@ impl Queue {
     fn enqueue(&mut self, Pending { position, attempts, due }: Pending, now: Now) {
         let ticket = Ticket { batch: position.offset, attempts };
         match due.filter(|&due| due > now.wall && !self.is_spent(ticket)) {
-            Some(due) => _ = self.deferred.insert((now.instant_of(due), position.sequence), ticket),
+            Some(due) => {
+                self.retries += usize::from(ticket.attempts > 0);
+                self.deferred.insert((now.instant_of(due), position.sequence), ticket);
+            }
             None => self.make_ready(position.sequence, ticket),
         }
     }
@@ -201,9 +207,14 @@ impl Queue {
         self.standing.cursor.sequence < readable.sequence && self.parked < MAX_PARKED
     }
 
-    /// Whether any message behind the cursor is neither finished nor in flight.
-    pub fn has_waiting(&self) -> bool {
-        !(self.ready.is_empty() && self.deferred.is_empty() && self.dead.is_empty())
+    /// Whether an unread message would overtake one that waits. One that was published with a
+    /// delay has no place in the order.
+    pub fn would_overtake(&self, horizon: Horizon) -> bool {
+        self.parked + self.retries + self.dead.len() > 0
+            || self
+                .ready
+                .first_key_value()
+                .is_some_and(|((_, first), _)| *first < horizon.readable.sequence)
     }
 
     pub fn has_parked(&self) -> bool {
@@ -214,10 +225,10 @@ impl Queue {
         !self.dead.is_empty()
     }
 
-    /// The oldest message in a line, unless its batch may not be read yet.
-    pub fn first_in(&self, line: Line, readable: Position) -> Option<Position> {
+    /// The oldest message in a line, unless it may not be read yet.
+    pub fn first_in(&self, line: Line, horizon: Horizon) -> Option<Position> {
         let (&(found, sequence), ticket) = self.ready.range((line, Sequence(0))..).next()?;
-        (found == line && ticket.batch < readable.offset)
+        (found == line && sequence < horizon.readable.sequence && ticket.batch < horizon.committed)
             .then_some(Position { sequence, offset: ticket.batch })
     }
 
@@ -309,6 +320,7 @@ impl Queue {
             self.deferred.first_entry().filter(|entry| entry.key().0 <= now.instant)
         {
             let ((_, sequence), ticket) = entry.remove_entry();
+            self.retries -= usize::from(ticket.attempts > 0);
             self.make_ready(sequence, ticket);
         }
         if now.instant < self.next_timeout {

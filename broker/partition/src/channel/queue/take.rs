@@ -6,6 +6,7 @@ use super::{Lease, Queue, Terms, Ticket};
 use crate::{
     Access, Budget, Now, Step, Storage,
     channel::{
+        Horizon,
         rules::{Judge, Line, Verdict},
         watch::Watch,
     },
@@ -21,6 +22,9 @@ pub(in crate::channel) struct Taker<'a, F> {
     pub judge: Judge<'a>,
     pub watch: &'a mut Watch,
     pub now: Now,
+    pub horizon: Horizon,
+    /// No message may overtake one that has to wait.
+    pub in_order: bool,
     /// Takes each message with the number of this attempt.
     pub sink: F,
 }
@@ -101,10 +105,12 @@ impl Queue {
     pub fn take_ready(
         &mut self,
         line: Line,
-        (storage, readable): (&mut impl Storage, Position),
+        storage: &mut impl Storage,
         taker: &mut Taker<'_, impl FnMut(&Message<'_>, u32)>,
     ) -> Result<(), NotInMemory> {
-        while let Some(wanted) = self.first_in(line, readable).filter(|_| taker.budget.has_room()) {
+        while let Some(wanted) =
+            self.first_in(line, taker.horizon).filter(|_| taker.budget.has_room())
+        {
             let run = fetch_pending(storage, wanted.offset)?;
             let ticket = self.ready.remove(&(line, wanted.sequence)).expect("it was just seen");
             self.parked -= usize::from(line != Line::Unsorted);
@@ -116,14 +122,14 @@ impl Queue {
         Ok(())
     }
 
-    /// Delivers messages for the first time. With `in_order`, none overtakes one that has to wait.
+    /// Delivers messages for the first time.
     pub fn take_unread(
         &mut self,
-        in_order: bool,
-        (storage, readable): (&mut impl Storage, Position),
+        storage: &mut impl Storage,
         taker: &mut Taker<'_, impl FnMut(&Message<'_>, u32)>,
     ) -> Result<(), NotInMemory> {
-        while self.has_unread(readable) && self.may_go_on(in_order, taker.budget) {
+        let readable = taker.horizon.readable;
+        while self.has_unread(readable) && self.may_go_on(taker) {
             let limit = self.holes.front().map_or(readable, |hole| hole.from.min(readable));
             let start = storage.segments().first().map_or(Offset(0), |first| first.start);
             let offset = self.standing.cursor.offset.max(start);
@@ -132,7 +138,7 @@ impl Queue {
             } else {
                 let run = storage.fetch(offset, Access::Sequential).ok_or(NotInMemory)?;
                 for batch in run.batches().take_while(|batch| batch.end() <= limit.offset) {
-                    if !self.take_from(&batch, in_order, taker) {
+                    if !self.take_from(&batch, taker) {
                         break;
                     }
                 }
@@ -144,8 +150,8 @@ impl Queue {
     }
 
     #[inline]
-    fn may_go_on(&self, in_order: bool, budget: Budget) -> bool {
-        budget.has_room() && !(in_order && self.has_waiting())
+    fn may_go_on<F>(&self, taker: &Taker<'_, F>) -> bool {
+        taker.budget.has_room() && !(taker.in_order && self.would_overtake(taker.horizon))
     }
 
     /// Returns whether the cursor has left the batch behind.
@@ -153,7 +159,6 @@ impl Queue {
     fn take_from(
         &mut self,
         batch: &Batch<'_>,
-        in_order: bool,
         taker: &mut Taker<'_, impl FnMut(&Message<'_>, u32)>,
     ) -> bool {
         let header = &batch.header;
@@ -162,7 +167,7 @@ impl Queue {
         let mut messages = batch.messages().resume(self.cursor_place.bookmark_for(at));
         let ticket = Ticket { batch: header.offset, attempts: 0 };
         while next < header.next_sequence() {
-            if !self.may_go_on(in_order, taker.budget) {
+            if !self.may_go_on(taker) {
                 self.cursor_place =
                     Place { batch: header.offset, before: next, bookmark: messages.bookmark() };
                 self.standing.cursor = Position { sequence: next, offset: header.offset };
