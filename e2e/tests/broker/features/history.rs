@@ -21,7 +21,7 @@ fn a_rewind_survives_failover_and_a_new_leader_can_rewind() -> Result<()> {
     let mut producer = cluster[0].connect()?;
     bodies.chunks(30).try_for_each(|some| producer.call("MPUB orders", batch(some)))?;
     receive_exactly(&mut cluster[0].consumer(REPLICATED, 100)?, &bodies)?;
-    post(&cluster[1], SEEK, "msgcount:700")?;
+    post(&cluster[1], SEEK, "msgcount:701")?;
 
     let survivor = lose_leader(&mut cluster, REPLICATED)?;
     let mut consumer = cluster[survivor].consumer(REPLICATED, 100)?;
@@ -43,7 +43,7 @@ fn a_rewind_keeps_what_was_unfinished_before_its_place() -> Result<()> {
     consumer.ready(0)?;
     broker.http().await_backlog(LONE, Backlog { depth: 0, in_flight: 1, deferred: 1 })?;
 
-    post(&broker, SEEK, "msgcount:4")?;
+    post(&broker, SEEK, "msgcount:5")?;
     broker.http().await_backlog(LONE, Backlog { depth: 3, in_flight: 0, deferred: 1 })?;
     receive_exactly(&mut broker.consumer(LONE, 6)?, &strings(&["m-0", "m-4", "m-5"])).map(drop)
 }
