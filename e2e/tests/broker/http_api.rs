@@ -115,6 +115,7 @@ fn bad_requests_are_refused_and_publish_nothing() -> Result<()> {
     let cases: [(&str, Vec<u8>, u16, &str); _] = [
         ("/pub", "x".into(), 400, "MISSING_ARG_TOPIC"),
         ("/pub?topic=a%2Fb", "x".into(), 400, "INVALID_TOPIC"),
+        ("/pub?topic=orders&key=5%", "x".into(), 400, "INVALID_REQUEST"),
         ("/pub?topic=orders", "".into(), 400, "MSG_EMPTY"),
         ("/pub?topic=orders", vec![b'x'; 101], 413, "MSG_TOO_BIG"),
         ("/pub?topic=orders&defer=soon", "x".into(), 400, "INVALID_DEFER"),

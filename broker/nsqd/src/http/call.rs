@@ -37,7 +37,14 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(connection: &'a Connection, head: &'a Parts, body: Body) -> Result<Self, Failure> {
-        let query = serde_urlencoded::from_str(head.uri.query().unwrap_or_default())
+        let query = head.uri.query().unwrap_or_default();
+        // The decoder would let it pass, and a key would then depend on how its caller escapes.
+        let is_escape =
+            |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+        if !query.split('%').skip(1).all(is_escape) {
+            return Err(Failure::bad_request("INVALID_REQUEST").because("write % as %25"));
+        }
+        let query = serde_urlencoded::from_str(query)
             .map_err(|error| Failure::bad_request("INVALID_REQUEST").because(error))?;
         let Connection { broker, api, client, tls } = connection;
         let (tls, body) = (tls.as_deref(), Mutex::new(body));

@@ -33,7 +33,7 @@ const NOT_NEEDED: [&str; 12] = [
 ];
 
 /// Their callers expect an effect, so these must not seem to succeed.
-const NOT_SUPPORTED: [&str; 10] = [
+const NOT_SUPPORTED: [&str; 9] = [
     "/channel/emptydelayed",
     "/channel/finishmemdelayed",
     "/channel/requeuedelayed",
@@ -42,7 +42,6 @@ const NOT_SUPPORTED: [&str; 10] = [
     "/channel/unskipZanTest",
     "/delayqueue/backupto",
     "/message/stats",
-    "/message/historystats",
     "/debug/pprof",
 ];
 
@@ -92,6 +91,7 @@ async fn other(call: &Call<'_>) -> Result<Reply, Failure> {
         GET @ _, "/info" => Ok(stats::info(call)),
         GET @ Nsqd, "/stats" => stats::report(call),
         GET @ Nsqd, "/serverstats" => Ok(stats::server(call)),
+        GET @ Nsqd, "/message/historystats" => Ok(stats::history()),
         POST @ _, "/loglevel/set" => config::set_log_level(call),
         POST @ _, "/disable/write" => config::disable_writes(call),
 

@@ -22,6 +22,8 @@ fn each_partition_has_an_entry_whose_depth_includes_what_is_in_flight() -> Resul
     expect_fields(&all["topics"][1]["channels"][0], wanted)?;
     expect_fields(&all["topics"][0]["channels"][0], json!({"client_num": 1, "clients": []}))?;
 
+    assert_eq!(broker.http().read("/message/historystats")?["hourly_pub_size"], json!([]));
+
     let one = broker.http().read("/stats?format=json&topic=orders&partition=0")?;
     assert_eq!(field_of_each(&one["topics"], "topic_partition"), ["0"]);
     assert_eq!(one["topics"][0]["channels"][0]["clients"][0]["in_flight_count"], 1);

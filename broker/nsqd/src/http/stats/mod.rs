@@ -124,6 +124,11 @@ pub(super) fn server(call: &Call<'_>) -> Reply {
     Reply::json(json!({"version": VERSION, "health": "OK", "start_time": call.broker.started_at}))
 }
 
+/// No history is kept, and the fork's nsqadmin would show an error on every topic's page.
+pub(super) fn history() -> Reply {
+    Reply::json(json!({"hourly_pub_size": [], "node_hourly_pub_size_stats": []}))
+}
+
 pub(super) fn report(call: &Call<'_>) -> Result<Reply, Failure> {
     let (broker, view, fork) = (call.broker, call.broker.store.view(), call.is_forks());
     let topic = call.filled("topic");
