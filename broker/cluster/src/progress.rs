@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    BrokerId, PartitionView, View,
+    Assignment, BrokerId, PartitionId, PartitionView, View,
     planner::{self, Conditions, Pace},
 };
 
@@ -47,8 +47,14 @@ impl Progress {
     }
 }
 
+/// The assignments that the planner would change, if it could make every move at once.
+pub fn planned_assignments(view: &View) -> Vec<(PartitionId, Assignment)> {
+    let moves = planner::plan(view, &Conditions::default(), Pace::AllAtOnce);
+    moves.into_iter().map(|step| (step.partition, step.assignment)).collect()
+}
+
 pub fn progress(view: &View) -> Progress {
-    let planned = planner::plan(view, &Conditions::default(), Pace::AllAtOnce).len();
+    let planned = planned_assignments(view).len();
     let mut progress = Progress { planned, ..Progress::default() };
     for topic in view.topics.values() {
         for partition in &topic.partitions {

@@ -119,6 +119,8 @@ fn bad_requests_are_refused_and_publish_nothing() -> Result<()> {
         ("/pub?topic=orders", "".into(), 400, "MSG_EMPTY"),
         ("/pub?topic=orders", vec![b'x'; 101], 413, "MSG_TOO_BIG"),
         ("/pub?topic=orders&defer=soon", "x".into(), 400, "INVALID_DEFER"),
+        ("/pub?topic=orders&defer=", "x".into(), 400, "INVALID_DEFER"),
+        ("/topic/pause?topic=a%2Fb", "".into(), 404, "TOPIC_NOT_FOUND"),
         ("/pub?topic=orders&defer=-1", "x".into(), 400, "INVALID_DEFER"),
         ("/pub?topic=orders&defer=259200001", "x".into(), 400, "INVALID_DEFER"),
         ("/mpub?topic=orders", "x\n".repeat(151).into(), 413, "BODY_TOO_BIG"),

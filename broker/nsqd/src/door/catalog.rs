@@ -11,6 +11,7 @@ use crate::broker::Broker;
 
 /// Why the front door did not do what a client asked.
 #[derive(Debug, thiserror::Error)]
+#[allow(clippy::enum_variant_names, reason = "SkippingRefused is named for its HTTP code")]
 pub enum Refused {
     #[error("topic {0} does not exist")]
     NoSuchTopic(TopicName),

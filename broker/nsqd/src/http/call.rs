@@ -126,6 +126,12 @@ impl<'a> Call<'a> {
         self.topic_or("INVALID_ARG_TOPIC")
     }
 
+    /// For the calls on which upstream does not check the name, and then finds no such topic.
+    pub fn topic_or_not_found(&self) -> Result<TopicName, Failure> {
+        let name = self.required("topic", "MISSING_ARG_TOPIC")?.parse();
+        name.map_err(|error| Failure::topic_not_found().because(error))
+    }
+
     pub fn topic_or(&self, invalid: &'static str) -> Result<TopicName, Failure> {
         let name = self.required("topic", "MISSING_ARG_TOPIC")?.parse();
         name.map_err(|error| Failure::bad_request(invalid).because(error))

@@ -34,6 +34,9 @@ pub(super) async fn one(call: &Call<'_>, form: Form) -> Result<Reply, Failure> {
         return Err(Failure::bad_request("MSG_EMPTY"));
     }
     let (topic, partition) = destination(call).await?;
+    if call.text("defer") == Some("") {
+        return Err(Failure::bad_request("INVALID_DEFER").because("defer is empty"));
+    }
     let allowed = |millis: &u64| Duration::from_millis(*millis) <= limits.max_req_timeout;
     let delay = Duration::from_millis(call.number("defer", "INVALID_DEFER", allowed)?.unwrap_or(0));
     let header = (form == Form::Extended).then(|| message_header(call)).transpose()?;

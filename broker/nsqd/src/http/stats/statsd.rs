@@ -40,22 +40,22 @@ pub(super) async fn push(broker: &Broker) {
     }
 }
 
+type Totals = BTreeMap<String, u64>;
+
 /// The counters of each led partition, by metric. They come from the log, so a broker that starts
 /// to lead finds them high, and must report only what is added.
 struct Round {
     view: Arc<View>,
-    totals: HashMap<(TopicId, u32), BTreeMap<String, u64>>,
+    totals: HashMap<(TopicId, u32), Totals>,
 }
 
 impl Round {
     /// What had been counted by then. `None` if another broker was counting.
-    fn total(&self, topic: &Topic, index: u32, metric: &str) -> Option<u64> {
-        if let Some(totals) = self.totals.get(&(topic.id, index)) {
-            return Some(totals.get(metric).copied().unwrap_or(0));
-        }
+    fn totals(&self, topic: &Topic, index: u32) -> Option<&Totals> {
+        static NOTHING: Totals = Totals::new();
         let then = self.view.topics.get(&topic.name).filter(|it| it.topic.id == topic.id);
         let state = then.and_then(|it| it.partitions.get(index as usize)?.actual());
-        state.is_none().then_some(0)
+        self.totals.get(&(topic.id, index)).or(state.is_none().then_some(&NOTHING))
     }
 }
 
@@ -67,11 +67,20 @@ fn measure(broker: &Broker, before: &Round) -> (Vec<String>, Round) {
         let mut added = BTreeMap::<_, u64>::new();
         for (index, stats) in &share.led {
             let totals = counters(topic, stats);
+            let earlier = before.totals(topic, *index).unwrap_or(&totals);
             for (metric, total) in &totals {
-                let earlier = before.total(topic, *index, metric).unwrap_or(*total);
+                let earlier = earlier.get(metric).copied().unwrap_or(0);
                 *added.entry(metric.clone()).or_default() += total.saturating_sub(earlier);
             }
             now.totals.insert((topic.id, *index), totals);
+        }
+        // A leader that is still taking office has no figures yet, and keeps its place.
+        for (index, partition) in (0..).zip(&view.topics[&topic.name].partitions) {
+            if partition.actual().is_some_and(|state| state.leader.broker == broker.me)
+                && let Some(earlier) = before.totals(topic, index)
+            {
+                now.totals.entry((topic.id, index)).or_insert_with(|| earlier.clone());
+            }
         }
         lines.extend(added.iter().map(|(metric, count)| format!("{metric}:{count}|c")));
         lines.extend(gauges(broker, topic, share));
@@ -83,7 +92,7 @@ fn measure(broker: &Broker, before: &Round) -> (Vec<String>, Round) {
     (lines, now)
 }
 
-fn counters(topic: &Topic, stats: &nsq_partition::Stats) -> BTreeMap<String, u64> {
+fn counters(topic: &Topic, stats: &nsq_partition::Stats) -> Totals {
     let mut totals = BTreeMap::new();
     let mut add = |metric, total| totals.insert(format!("topic.{}.{metric}", topic.name), total);
     add("message_count".to_owned(), stats.messages);

@@ -99,7 +99,7 @@ pub(super) async fn empty(call: &Call<'_>) -> Result<Reply, Failure> {
 
 /// Sets a switch that no `NsqTopic` declares.
 pub(super) async fn set(call: &Call<'_>, change: impl Fn(&mut Topic)) -> Result<Reply, Failure> {
-    let name = call.topic()?;
+    let name = call.topic_or_not_found()?;
     call.require_admin()?;
     call.broker.change_topic(&name, change).await?;
     call.log_change();
@@ -107,7 +107,7 @@ pub(super) async fn set(call: &Call<'_>, change: impl Fn(&mut Topic)) -> Result<
 }
 
 pub(super) async fn delete(call: &Call<'_>) -> Result<Reply, Failure> {
-    let (name, store) = (call.topic_or("INVALID_TOPIC")?, &call.broker.store);
+    let (name, store) = (call.topic_or_not_found()?, &call.broker.store);
     match call.text("partition") {
         // Upstream's nsqlookupd only forgets what it was told about the name.
         None if call.api == Api::Lookup => {
@@ -123,8 +123,9 @@ pub(super) async fn delete(call: &Call<'_>) -> Result<Reply, Failure> {
         Ok(found) => found,
         Err(missing @ StoreError::NoSuchTopic(_)) => {
             let view = store.view();
-            let repeated =
-                view.deleted.values().any(|it| it.name == name && is_recent(it.unix_seconds));
+            // A view that still has the topic has yet to show its deletion.
+            let repeated = view.topics.contains_key(&name)
+                || view.deleted.values().any(|it| it.name == name && is_recent(it.unix_seconds));
             return if repeated { Ok(Reply::Empty) } else { Err(missing.into()) };
         }
         Err(error) => return Err(error.into()),
