@@ -9,6 +9,13 @@ pub struct Bodies<'a> {
     pub framed: &'a [u8],
 }
 
+impl<'a> Bodies<'a> {
+    pub fn iter(self) -> impl Iterator<Item = &'a [u8]> {
+        let mut rest = self.framed;
+        std::iter::from_fn(move || rest.split_off(..4 + length_at(rest, 0)? as usize)?.get(4..))
+    }
+}
+
 #[inline]
 pub(crate) fn length_at(input: &[u8], at: usize) -> Option<i32> {
     Some(i32::from_be_bytes(*input.get(at..)?.first_chunk()?))

@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::header::HeaderError;
+
 /// The codes that start an error frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorCode {
@@ -23,6 +25,14 @@ pub enum ErrorCode {
     FinFailed,
     ReqFailed,
     TouchFailed,
+    BadExt,
+    InvalidJsonHeader,
+    InvalidTraceId,
+    NotLeader,
+    NotWritable,
+    OrderIsMust,
+    ChannelNotRegistered,
+    CreateTopicFailed,
 }
 
 impl ErrorCode {
@@ -48,6 +58,14 @@ impl ErrorCode {
             Self::FinFailed => "E_FIN_FAILED",
             Self::ReqFailed => "E_REQ_FAILED",
             Self::TouchFailed => "E_TOUCH_FAILED",
+            Self::BadExt => "E_BAD_EXT",
+            Self::InvalidJsonHeader => "E_INVALID_JSON_HEADER",
+            Self::InvalidTraceId => "INVALID_TRACE_ID",
+            Self::NotLeader => "E_FAILED_ON_NOT_LEADER",
+            Self::NotWritable => "E_FAILED_ON_NOT_WRITABLE",
+            Self::OrderIsMust => "E_SUB_ORDER_IS_MUST",
+            Self::ChannelNotRegistered => "E_SUB_CHANNEL_NOT_REGISTERED",
+            Self::CreateTopicFailed => "E_CREATE_TOPIC_FAILED",
         }
     }
 
@@ -63,6 +81,15 @@ impl ErrorCode {
 pub struct ProtocolError {
     pub code: ErrorCode,
     pub text: String,
+}
+
+impl From<HeaderError> for ProtocolError {
+    fn from(error: HeaderError) -> Self {
+        match error {
+            HeaderError::BadTraceId => ErrorCode::InvalidTraceId.because(error),
+            _ => ErrorCode::InvalidJsonHeader.because(excerpt(error.to_string().as_bytes())),
+        }
+    }
 }
 
 /// As much of a client's bytes as is worth quoting back.

@@ -2,12 +2,18 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
+use serde_json::Value;
 
-use crate::{ErrorCode, Limits, ProtocolError, error::excerpt, frame};
+use crate::{
+    ErrorCode, Family, Filter, FilterTooLarge, Limits, ProtocolError, error::excerpt, frame,
+};
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(30);
 const OFF: i64 = -1;
+const MAX_TAG_BYTES: usize = 100;
+/// Bounds the memory that reading a filter takes.
+const MAX_BYTES_WITH_FILTER: usize = 64 << 10;
 const MAX_LABEL_BYTES: usize = 1024;
 pub const MAX_OUTPUT_BUFFER_SIZE: i64 = 64 * 1024;
 pub const MAX_OUTPUT_BUFFER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,6 +38,21 @@ struct Request {
     deflate_level: Option<i64>,
     topology_region: Option<String>,
     topology_zone: Option<String>,
+    short_id: Option<String>,
+    long_id: Option<String>,
+    // Any of these keys, whatever its value, marks one of the fork's clients.
+    #[serde(deserialize_with = "present")]
+    desired_tag: Option<Option<String>>,
+    #[serde(deserialize_with = "present")]
+    extend_support: Option<Option<bool>>,
+    #[serde(deserialize_with = "present")]
+    ext_filter: Option<IgnoredAny>,
+    #[serde(deserialize_with = "present")]
+    multiplexing: Option<IgnoredAny>,
+}
+
+fn present<'a, D: Deserializer<'a>, T: Deserialize<'a>>(value: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
 }
 
 /// The order and the compact form matter: one SDK searches this for substrings.
@@ -50,6 +71,8 @@ struct Response<'a> {
     auth_required: bool,
     output_buffer_size: i64,
     output_buffer_timeout: i64,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    desired_tag: &'a str,
 }
 
 /// How a client describes itself and what it was granted, for statistics.
@@ -110,6 +133,11 @@ pub struct Identity {
     /// `None` if the client turned heartbeats off.
     pub heartbeat: Option<Duration>,
     pub msg_timeout: Duration,
+    pub family: Family,
+    /// Its message frames have a place for the header.
+    pub reads_headers: bool,
+    /// The JSON of a valid `ext_filter`.
+    pub filter: Option<String>,
 }
 
 impl Identity {
@@ -119,6 +147,9 @@ impl Identity {
             labels: ClientLabels::default(),
             heartbeat: Some(DEFAULT_HEARTBEAT.min(limits.max_heartbeat_interval)),
             msg_timeout: limits.msg_timeout,
+            family: Family::Stock,
+            reads_headers: false,
+            filter: None,
         }
     }
 
@@ -128,7 +159,8 @@ impl Identity {
         body: &[u8],
         offer: Offer<'_>,
     ) -> Result<(Vec<u8>, Upgrade), ProtocolError> {
-        let (request, limits) = (Request::parse(&String::from_utf8_lossy(body))?, offer.limits);
+        let json = String::from_utf8_lossy(body);
+        let (request, limits) = (Request::parse(&json)?, offer.limits);
         let millis = |limit: Duration| limit.as_millis() as i64;
         let duration = |millis: i64| Duration::from_millis(millis as u64);
 
@@ -146,6 +178,7 @@ impl Identity {
             within("msg timeout", request.msg_timeout, 1000..=millis(limits.max_msg_timeout))?;
         self.msg_timeout = timeout.map_or(self.msg_timeout, duration);
         request.describe(&mut self.labels);
+        self.apply_fork_keys(&request, &json)?;
 
         if request.feature_negotiation != Some(true) {
             return Ok((frame::OK.to_vec(), Upgrade::default()));
@@ -170,8 +203,32 @@ impl Identity {
             auth_required: offer.auth,
             output_buffer_size,
             output_buffer_timeout,
+            desired_tag: &self.labels.desired_tag,
         };
         Ok((serde_json::to_vec(&response).expect("plain fields serialize"), upgrade))
+    }
+
+    fn apply_fork_keys(&mut self, request: &Request, json: &str) -> Result<(), ProtocolError> {
+        let Request { desired_tag, extend_support, ext_filter, multiplexing, .. } = request;
+        if desired_tag.is_some()
+            || extend_support.is_some()
+            || ext_filter.or(*multiplexing).is_some()
+        {
+            self.family = Family::Fork;
+        }
+        self.reads_headers |= *extend_support == Some(Some(true));
+        if let Some(Some(tag)) = desired_tag {
+            if tag.len() > MAX_TAG_BYTES {
+                return Err(ErrorCode::BadBody
+                    .because(format_args!("IDENTIFY desired_tag is over {MAX_TAG_BYTES} bytes")));
+            }
+            self.labels.desired_tag = tag.clone();
+        }
+        if ext_filter.is_some() {
+            self.filter = valid_filter(json)
+                .map_err(|error| ErrorCode::BadBody.because(format_args!("IDENTIFY {error}")))?;
+        }
+        Ok(())
     }
 
     fn upgrade(&mut self, request: &Request, offer: Offer<'_>) -> Result<Upgrade, ProtocolError> {
@@ -231,12 +288,22 @@ impl Request {
             let text = text.as_deref().unwrap_or_default();
             text[..text.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()
         };
-        labels.client_id = label(&self.client_id);
-        labels.hostname = label(&self.hostname);
+        labels.client_id =
+            label(if self.client_id.is_some() { &self.client_id } else { &self.short_id });
+        labels.hostname =
+            label(if self.hostname.is_some() { &self.hostname } else { &self.long_id });
         labels.user_agent = label(&self.user_agent);
         labels.topology_region = label(&self.topology_region);
         labels.topology_zone = label(&self.topology_zone);
     }
+}
+
+fn valid_filter(request: &str) -> Result<Option<String>, FilterTooLarge> {
+    if request.len() > MAX_BYTES_WITH_FILTER {
+        return Err(FilterTooLarge);
+    }
+    let json = serde_json::from_str::<Value>(request).unwrap_or_default()["ext_filter"].to_string();
+    Ok(Filter::of_consumer(&json)?.map(|_| json))
 }
 
 /// `None` for a setting that is absent or zero, which both mean "the default".

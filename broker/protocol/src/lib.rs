@@ -12,7 +12,7 @@ mod limits;
 mod name;
 
 pub use bodies::{BatchScanner, Bodies};
-pub use command::{Answer, Command, Decoded, Decoder, Publish, PublishVerb};
+pub use command::*;
 pub use error::{ErrorCode, ProtocolError};
 pub use filter::{Filter, FilterTooLarge, MAX_FILTER_BYTES};
 pub use id::MessageId;

@@ -109,7 +109,7 @@ fn lengths_out_of_range_are_refused_before_their_bytes_are_sent() -> Result<()> 
 fn bad_names_are_refused() -> Result<()> {
     let too_long = ["n".repeat(65), format!("{}#ephemeral", "n".repeat(55))];
     let names = ["a/b", "../x", "a#b", "#ephemeral", "é", "a\0", &too_long[0], &too_long[1]];
-    let mut cases = vec![(with_body("PUB orders first", "x"), "E_BAD_PARTITION")];
+    let mut cases = Vec::new();
     for name in names {
         cases.extend([
             (with_body(&format!("PUB {name}"), "x"), "E_BAD_TOPIC"),

@@ -5,7 +5,12 @@ mod ignored;
 mod sources;
 mod values;
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 use ipnet::IpNet;
@@ -302,6 +307,13 @@ impl Options {
     pub fn https_address(&self) -> Option<SocketAddr> {
         self.tls.cert.as_ref()?;
         self.https_address.unwrap_or(Some(SocketAddr::new(self.http_address.ip(), 4152)))
+    }
+
+    /// Whether this host may change settings without the admin token.
+    pub fn trusts(&self, host: IpAddr) -> bool {
+        let host = host.to_canonical();
+        (self.admin_token_file.is_none() && host.is_loopback())
+            || self.admin_trusted_network.iter().any(|network| network.contains(&host))
     }
 
     /// A setting as upstream's `/config` shows it. `None` if there is no such key.

@@ -117,7 +117,12 @@ impl Connection {
                 self.session.authenticate(secret, self.socket.stream.tls(), out).await
             }
             Errand::RenewGrants => self.session.renew_grants(self.socket.stream.tls()).await,
-            Errand::Subscribe(interest) => self.session.subscribe(interest, out).await,
+            Errand::Subscribe(interest, family) => {
+                self.session.subscribe(interest, family, out).await
+            }
+            Errand::CreateTopic { topic, partition, headers } => {
+                self.session.create_topic(&topic, partition, headers, out).await
+            }
         }
         Ok(())
     }

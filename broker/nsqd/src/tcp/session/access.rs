@@ -47,7 +47,10 @@ impl Session {
     #[inline]
     pub(super) fn needs_new_grants(&self, command: &Command<'_>) -> bool {
         self.credentials.as_ref().is_some_and(|it| it.expired)
-            && matches!(command, Command::Publish(_) | Command::Subscribe { .. })
+            && matches!(
+                command,
+                Command::Publish(_) | Command::Subscribe(_) | Command::CreateTopic { .. }
+            )
     }
 
     /// With no channel, whether it may publish.

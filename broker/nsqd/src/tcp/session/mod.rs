@@ -5,19 +5,22 @@
 
 mod access;
 mod consuming;
+mod creating;
+mod errors;
 mod publishing;
 
 use std::{future::pending, net::SocketAddr, sync::Arc, time::Duration};
 
 use nsq_partition::Departure;
 use nsq_protocol::{
-    Command, Decoder, ErrorCode, ProtocolError, frame,
+    Command, Decoder, ErrorCode, Family, ProtocolError, TopicName, frame,
     identify::{Identity, Offer, Upgrade},
 };
 
 use self::{
     access::Credentials,
     consuming::Consumer,
+    errors::{Fault, misplaced},
     publishing::{Batch, Replies},
 };
 use super::Producer;
@@ -39,18 +42,13 @@ pub(super) enum Errand {
     Upgrade(Upgrade),
     Authenticate(Vec<u8>),
     RenewGrants,
-    Subscribe(Interest),
+    Subscribe(Interest, Family),
+    CreateTopic { topic: TopicName, partition: u32, headers: bool },
 }
 
 pub(super) enum Event {
-    Published(Replies, Result<Receipt, Refused>),
+    Published(Option<Replies>, Result<Receipt, Refused>),
     Feeds(Result<(), Refused>),
-}
-
-enum Ending {
-    /// The error is sent once earlier publishes are answered.
-    Failing(ProtocolError),
-    Over,
 }
 
 pub(super) struct Session {
@@ -60,12 +58,17 @@ pub(super) struct Session {
     identity: Identity,
     credentials: Option<Box<Credentials>>,
     batch: Option<Batch>,
-    publisher: Publisher<Replies>,
+    /// The last parcel of each batch carries its replies.
+    publisher: Publisher<Option<Replies>>,
+    /// Of an earlier parcel of the batch that will be answered next.
+    refusal: Option<Box<Refused>>,
     producer: Option<Arc<Producer>>,
     consumer: Option<Box<Consumer>>,
     /// The broker is stopping.
     leaving: bool,
-    ending: Option<Ending>,
+    /// Sent once earlier publishes are answered. No command runs until then.
+    fault: Option<Fault>,
+    over: bool,
 }
 
 impl Session {
@@ -77,10 +80,12 @@ impl Session {
             credentials: None,
             batch: None,
             publisher: Publisher::new(broker.clone()),
+            refusal: None,
             producer: None,
             consumer: None,
             leaving: false,
-            ending: None,
+            fault: None,
+            over: false,
             broker,
         }
     }
@@ -109,8 +114,7 @@ impl Session {
     pub fn is_over(&self, input_ended: bool) -> bool {
         let holds_messages =
             || self.consumer.as_ref().is_some_and(|it| it.subscription.counts.in_flight > 0);
-        matches!(self.ending, Some(Ending::Over))
-            || (!self.owes_replies() && (input_ended || (self.leaving && !holds_messages())))
+        self.over || (!self.owes_replies() && (input_ended || (self.leaving && !holds_messages())))
     }
 
     /// Runs the commands at the start of `input`, and returns how many bytes they took.
@@ -125,16 +129,21 @@ impl Session {
         }
         let (mut rest, lacks_tls) = (input, self.lacks_tls());
         let progress = loop {
-            if self.ending.is_some() {
+            if self.fault.is_some() && !self.over && !self.owes_replies() {
+                let fault = self.fault.take().expect("it was just seen");
+                self.report(fault, 1, out);
+            }
+            if self.fault.is_some() || self.over {
                 break Progress::Blocked;
             }
+            decoder.recognize(self.identity.family);
             let outcome = match decoder.decode(rest, &self.broker.limits) {
                 Ok(None) => break Progress::NeedsInput,
                 Ok(Some((command, _))) if !self.is_ready_for(&command) => break Progress::Blocked,
                 Ok(Some((command, _)))
                     if lacks_tls && !matches!(command, Command::Magic | Command::Identify(_)) =>
                 {
-                    Err(misplaced(command.verb(), " (TLS required)"))
+                    Err(misplaced(command.verb(), " (TLS required)").into())
                 }
                 Ok(Some((command, _))) if self.needs_new_grants(&command) => {
                     Ok(Some(Errand::RenewGrants.into()))
@@ -143,31 +152,27 @@ impl Session {
                     rest = &rest[size..];
                     self.run_command(command, size, rest.len(), out)
                 }
-                Err(error) => Err(error),
+                Err(error) => Err(error.into()),
             };
             match outcome {
                 Ok(None) => {}
                 Ok(Some(errand)) => break Progress::Awaits(errand),
-                Err(error) => self.fail(error),
+                Err(fault) => self.fail(fault),
             }
         };
         self.send_batch();
-        if let Some(Ending::Failing(error)) = &self.ending
-            && self.publisher.is_idle()
-        {
-            self.end_with(&error.clone(), out);
-        }
         (input.len() - rest.len(), progress)
     }
 
-    fn fail(&mut self, error: ProtocolError) {
-        self.ending = Some(Ending::Failing(error));
+    fn fail(&mut self, fault: impl Into<Fault>) {
+        self.fault = Some(fault.into());
     }
 
-    fn end_with(&mut self, error: &ProtocolError, out: &mut Vec<u8>) {
-        tracing::debug!(client = %self.address, %error, "closing a connection");
-        frame::put_error(out, error);
-        self.ending = Some(Ending::Over);
+    /// Answers this many commands with the error, unless the first answer ends the connection.
+    fn report(&mut self, Fault { error, fatal }: Fault, commands: u32, out: &mut Vec<u8>) {
+        tracing::debug!(client = %self.address, %error, fatal, "refused a command");
+        (0..if fatal { 1 } else { commands }).for_each(|_| frame::put_error(out, &error));
+        self.over |= fatal;
     }
 
     #[inline]
@@ -188,13 +193,13 @@ impl Session {
         size: usize,
         unread: usize,
         out: &mut Vec<u8>,
-    ) -> Result<Option<Box<Errand>>, ProtocolError> {
+    ) -> Result<Option<Box<Errand>>, Fault> {
         let awaits = |errand: Errand| Ok(Some(errand.into()));
         let subscription = self.consumer.as_mut().map(|consumer| &mut consumer.subscription);
         match (command, subscription) {
             (Command::Publish(publish), _) => {
                 self.authorize(publish.verb.as_str(), publish.topic, None)?;
-                self.add_to_batch(publish, size + unread);
+                self.add_to_batch(publish, size + unread)?;
             }
             (Command::Answer(id, answer), Some(subscription)) => {
                 if !id.is_some_and(|id| subscription.answer(id, answer)) {
@@ -218,10 +223,16 @@ impl Session {
                 }
             }
             (Command::Auth(secret), None) => return awaits(Errand::Authenticate(secret.into())),
-            (Command::Subscribe { topic, channel, partition }, None) => {
-                return awaits(Errand::Subscribe(self.interest(topic, channel, partition)?));
+            (Command::Subscribe(subscribe), None) => {
+                let family = subscribe.family;
+                return awaits(Errand::Subscribe(self.interest(*subscribe)?, family));
             }
-            (command, _) => return Err(misplaced(command.verb(), "")),
+            (ref command @ Command::CreateTopic { ref topic, partition, headers }, _) => {
+                self.authorize(command.verb(), topic, None)?;
+                return awaits(Errand::CreateTopic { topic: topic.clone(), partition, headers });
+            }
+            (Command::Mistaken(_, error), _) => return Err(Fault::passing(*error)),
+            (command, _) => return Err(misplaced(command.verb(), "").into()),
         }
         Ok(None)
     }
@@ -247,7 +258,7 @@ impl Session {
     /// It is safe to cancel.
     pub async fn next_event(&mut self) -> Event {
         let feeds = async {
-            match self.consumer.as_mut().filter(|_| self.ending.is_none()) {
+            match self.consumer.as_mut().filter(|_| self.fault.is_none() && !self.over) {
                 Some(consumer) => consumer.subscription.changed().await,
                 None => pending().await,
             }
@@ -262,22 +273,7 @@ impl Session {
     pub fn handle(&mut self, event: Event, out: &mut Vec<u8>) {
         match event {
             Event::Published(replies, outcome) => self.reply(replies, outcome, out),
-            Event::Feeds(Ok(())) => {}
-            // The channel was deleted. Upstream then closes without a word.
-            Event::Feeds(Err(_)) => self.ending = Some(Ending::Over),
+            Event::Feeds(outcome) => self.review_subscription(outcome),
         }
     }
-}
-
-fn misplaced(verb: &str, remark: &str) -> ProtocolError {
-    ErrorCode::Invalid.because(format_args!("cannot {verb} in current state{remark}"))
-}
-
-fn protocol_error(refused: &Refused, verb: &str, failed: ErrorCode) -> ProtocolError {
-    let code = match refused {
-        Refused::NoSuchTopic(_) | Refused::NoSuchPartition(..) => ErrorCode::TopicNotExist,
-        Refused::PartitionNeeded(_) => ErrorCode::BadPartition,
-        _ => failed,
-    };
-    code.because(format_args!("{verb} failed: {refused}"))
 }
