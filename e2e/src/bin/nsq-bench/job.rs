@@ -1,6 +1,7 @@
 //! What can be measured: a load, and the way in which it uses the server.
 
 use crate::{
+    case::{Case, Fault},
     load::Shape,
     workload::{BATCH, SMALL_BODY_BYTES, Workload},
 };
@@ -15,12 +16,23 @@ pub enum Usage {
     OneAtATime,
     /// Clients connect to a broker that does not lead.
     Forwarded,
+    /// What `Forwarded` is compared with.
+    Direct,
     Tls,
     Snappy,
     Deflate,
     /// Publishers use HTTP.
     Http,
-    Ordered,
+    /// So many ordered partitions, each with a consumer.
+    Ordered(usize),
+    /// The publishers are dealt out over so many partitions.
+    Partitions(usize),
+    /// The same, on a disk that is slow to sync.
+    SlowSync(usize),
+    /// So many channels, each with a consumer.
+    Channels(usize),
+    /// So many consumers share the channel and its window.
+    Consumers(usize),
     /// Each message has a trace id of its own.
     Traced,
     /// Each message has a header with a tag, which the consumer asks for.
@@ -41,6 +53,31 @@ pub enum Usage {
     Limited,
 }
 
+impl Usage {
+    pub fn is_ordered(self) -> bool {
+        matches!(self, Self::Ordered(_))
+    }
+
+    pub fn partitions(self) -> usize {
+        match self {
+            Self::Ordered(count) | Self::Partitions(count) | Self::SlowSync(count) => count,
+            Self::Keyed => 8,
+            _ => 1,
+        }
+    }
+
+    pub fn channels(self) -> usize {
+        if let Self::Channels(count) = self { count } else { 1 }
+    }
+
+    pub fn consumers(self) -> usize {
+        match self {
+            Self::Ordered(count) | Self::Channels(count) | Self::Consumers(count) => count,
+            _ => 1,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Job {
     pub name: &'static str,
@@ -50,6 +87,14 @@ pub struct Job {
 
 const fn job(name: &'static str, workload: Workload, usage: Usage) -> Job {
     Job { name, workload, usage }
+}
+
+const fn case(name: &'static str, case: Case) -> Job {
+    job(name, Workload::Case(case), Usage::Plain)
+}
+
+const fn failover(name: &'static str, fault: Fault, partitions: usize) -> Job {
+    job(name, Workload::Case(Case::Failover(fault)), Usage::Partitions(partitions))
 }
 
 const fn publish(connections: usize, outstanding: usize, body_bytes: usize) -> Workload {
@@ -63,9 +108,21 @@ const DRAIN: Workload = Workload::Drain { backlog: 200_000 };
 /// For consumers that pay a round trip for each message.
 const SHORT_DRAIN: Workload = Workload::Drain { backlog: 2000 };
 
+const BUSY: Workload = publish(64, 32, SMALL_BODY_BYTES);
+const FLOW: Workload = Workload::Flow { deliveries: 400_000 };
+
 /// `docs/performance.md` describes each.
-pub const GROUPS: [(&str, &[Job]); 4] =
-    [("core", CORE), ("transports", TRANSPORTS), ("features", FEATURES), ("shapes", SHAPES)];
+const GROUPS: [(&str, &[Job]); 9] = [
+    ("core", CORE),
+    ("transports", TRANSPORTS),
+    ("features", FEATURES),
+    ("shapes", SHAPES),
+    ("fan", FAN),
+    ("partitions", PARTITIONS),
+    ("idle", IDLE),
+    ("backlogs", BACKLOGS),
+    ("cluster", CLUSTER),
+];
 
 const CORE: &[Job] = &[
     job("single", publish(1, 1, SMALL_BODY_BYTES), Usage::Plain),
@@ -89,7 +146,8 @@ const TRANSPORTS: &[Job] = &[
 ];
 
 const FEATURES: &[Job] = &[
-    job("ordered", SHORT_DRAIN, Usage::Ordered),
+    job("ordered", SHORT_DRAIN, Usage::Ordered(1)),
+    job("ordered-10", Workload::Drain { backlog: 8000 }, Usage::Ordered(10)),
     job("seek", Workload::Seek, Usage::Plain),
     job("tracing", PIPELINED, Usage::Traced),
     job("headers", PIPELINED, Usage::Tagged),
@@ -108,8 +166,58 @@ const SHAPES: &[Job] = &[
     job("1kib", publish(1, 256, 1 << 10), Usage::Plain),
     job("1mib", publish(2, 2, 1 << 20), Usage::Plain),
     job("rdy-1", SHORT_DRAIN, Usage::OneAtATime),
+    job("direct-batch", BATCHED, Usage::Direct),
     job("forwarded-batch", BATCHED, Usage::Forwarded),
+    job("direct-drain", DRAIN, Usage::Direct),
     job("forwarded-drain", DRAIN, Usage::Forwarded),
+];
+
+const FAN: &[Job] = &[
+    job("channels-1", FLOW, Usage::Channels(1)),
+    job("channels-10", FLOW, Usage::Channels(10)),
+    job("channels-100", FLOW, Usage::Channels(100)),
+    job("consumers-10", DRAIN, Usage::Consumers(10)),
+    job("consumers-100", DRAIN, Usage::Consumers(100)),
+];
+
+const PARTITIONS: &[Job] = &[
+    job("partitions-1", BUSY, Usage::Partitions(1)),
+    job("partitions-6", BUSY, Usage::Partitions(6)),
+    job("partitions-64", BUSY, Usage::Partitions(64)),
+    job("slow-sync-1", BUSY, Usage::SlowSync(1)),
+    job("slow-sync-6", BUSY, Usage::SlowSync(6)),
+    job("slow-sync-64", BUSY, Usage::SlowSync(64)),
+];
+
+const IDLE: &[Job] = &[
+    case("topics-1k", Case::IdleTopics(1000)),
+    case("topics-10k", Case::IdleTopics(10_000)),
+    case("connections-1k", Case::IdleConnections(1000)),
+    case("connections-10k", Case::IdleConnections(10_000)),
+];
+
+const BACKLOGS: &[Job] = &[
+    case("backlog-1gb", Case::Backlog { bytes: 1_000_000_000 }),
+    case("backlog-10gb", Case::Backlog { bytes: 10_000_000_000 }),
+    case("deferred-100k", Case::Deferred(100_000)),
+    case("deferred-1m", Case::Deferred(1_000_000)),
+    case("held-1m", Case::Held { passing: 1_000_000 }),
+    case("held-10m", Case::Held { passing: 10_000_000 }),
+];
+
+const CLUSTER: &[Job] = &[
+    failover("kill-3", Fault::Kill, 3),
+    failover("kill-30", Fault::Kill, 30),
+    failover("terminate-3", Fault::Terminate, 3),
+    failover("terminate-30", Fault::Terminate, 30),
+    failover("freeze-3", Fault::Freeze, 3),
+    failover("freeze-30", Fault::Freeze, 30),
+    case("move-200mb", Case::Move { bytes: 200_000_000 }),
+    case("move-2gb", Case::Move { bytes: 2_000_000_000 }),
+    job("steady-3", Workload::Case(Case::Steady), Usage::Partitions(3)),
+    job("steady-30", Workload::Case(Case::Steady), Usage::Partitions(30)),
+    case("planner-20", Case::Planner { brokers: 20 }),
+    case("planner-200", Case::Planner { brokers: 200 }),
 ];
 
 /// The jobs that are named, or whose group is.

@@ -1,34 +1,31 @@
 //! Runs the same load on nsqd and on its peers, in alternation, and prints the medians.
 //! `docs/performance.md` describes the method.
 
-mod backlog;
+mod case;
 mod job;
 mod load;
+mod machine;
 mod meter;
 mod report;
 mod seek;
 mod system;
+mod trial;
 mod wire;
 mod workload;
 
-use std::{env, fs::File, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+use std::{env, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum, builder::PossibleValuesParser};
-use nsq_e2e::{Programs, Sandbox};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{
     job::Job,
-    meter::peak_memory_kib,
-    report::{Figure, Table},
+    machine::Machine,
+    report::{Figure, Goals, Table},
     system::{Peers, Setup, System},
+    trial::Trials,
 };
-
-/// The one workload that is not a comparison.
-const BACKLOG: &str = "backlog";
-
-/// Three copies of the most that one run may publish, and room for their framing.
-const DISK_NEEDED_BYTES: u64 = 4 * workload::BODY_BYTES_PER_RUN;
 
 /// Compares nsqd with nsqio/nsq, youzan/nsq and NATS JetStream on this machine. Everything listens on loopback.
 #[derive(Parser)]
@@ -40,9 +37,9 @@ struct Options {
     etcd: PathBuf,
     #[command(flatten)]
     peers: Peers,
-    /// What to measure. core, transports, features and shapes stand for those that follow them
+    /// What to measure. A group's name stands for the workloads that follow it
     #[arg(long, alias = "workload", value_delimiter = ',', default_value = "core")]
-    #[arg(value_parser = PossibleValuesParser::new(job::names().chain([BACKLOG])))]
+    #[arg(value_parser = PossibleValuesParser::new(job::names()))]
     workloads: Vec<String>,
     /// How many copies of each message are kept [default: all]
     #[arg(long, alias = "setup", value_delimiter = ',')]
@@ -54,11 +51,21 @@ struct Options {
     #[arg(long, default_value = "3")]
     rounds: NonZeroUsize,
     /// The measured part of one run.
-    #[arg(long, default_value = "1500ms", value_parser = parse_duration)]
+    #[arg(long, default_value = "700ms", value_parser = parse_duration)]
     duration: Duration,
     /// A directory on the disk to be measured [default: the one that holds this program]
     #[arg(long, value_name = "PATH")]
     data_path: Option<PathBuf>,
+}
+
+impl Options {
+    fn data_path(&self) -> Result<PathBuf> {
+        Ok(match &self.data_path {
+            Some(path) => path.clone(),
+            // The temporary directory is often in memory, where a sync costs nothing.
+            None => env::current_exe()?.parent().context("this program has no directory")?.into(),
+        })
+    }
 }
 
 fn parse_duration(text: &str) -> Result<Duration> {
@@ -69,18 +76,22 @@ fn parse_duration(text: &str) -> Result<Duration> {
 }
 
 fn main() -> Result<()> {
+    if let Some(served) = system::serve_as_sink() {
+        return served;
+    }
     let options = Options::parse();
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build, so the load generator is the limit");
     }
     let systems = available_systems(&options)?;
     let jobs = job::select(&options.workloads);
+    let machine = Machine::measure(&options.data_path()?)?;
+    println!("{machine}");
     let mut failures = 0;
     for setup in chosen(&options.setups) {
-        failures += compare(&options, setup, &systems, &jobs);
-    }
-    if options.workloads.iter().any(|name| name == BACKLOG) {
-        println!("{}", in_sandbox(&options, backlog::measure).context(BACKLOG)?);
+        failures += compare(&options, Goals { setup, machine }, &systems, &jobs);
     }
     ensure!(failures == 0, "{failures} of the runs failed, and are missing from the tables");
     Ok(())
@@ -107,22 +118,23 @@ fn chosen<T: ValueEnum + PartialEq>(filter: &[T]) -> Vec<T> {
 }
 
 /// Prints the tables for one setup, and returns how many runs failed.
-fn compare(options: &Options, setup: Setup, systems: &[System], jobs: &[Job]) -> usize {
-    let mut speed = Table::new(format!("{setup}: messages a second, or time"));
-    let mut cpu = Table::new(format!("{setup}: processor time per message, over all brokers"));
-    let mut memory = Table::new(format!("{setup}: peak memory of a broker"));
-    let mut failures = 0;
+fn compare(options: &Options, goals: Goals, systems: &[System], jobs: &[Job]) -> usize {
+    let setup = goals.setup;
+    let mut speed = Table::new(format!("{setup}: results (rates are per second)"), Some(goals));
+    let mut cpu =
+        Table::new(format!("{setup}: processor time per message, over all brokers"), None);
+    let mut memory = Table::new(format!("{setup}: peak memory of a broker"), None);
+    let lacks_a_peer = chosen(&[]).iter().any(|it: &System| it.is_peer() && !systems.contains(it));
+    let (mut trials, mut failures) = (Trials::new(options, setup), 0);
     for &job in jobs {
         let mut systems: Vec<_> = systems.iter().filter(|it| it.takes(job, setup)).collect();
-        for round in 1..=options.rounds.get() {
+        let (rounds, failures_before) =
+            (if job.workload.is_repeated() { options.rounds.get() } else { 1 }, failures);
+        for round in 1..=rounds {
             for &&system in &systems {
                 let label = format!("{setup}, {}, {system}, round {round}", job.name);
-                let outcome = in_sandbox(options, |sandbox| {
-                    let mut deployment = system.start(sandbox, setup, job.usage, &options.peers)?;
-                    let run = job.workload.run(deployment.as_mut(), options.duration)?;
-                    Ok((run, peak_memory_kib(&deployment.process_ids())?))
-                });
-                let Ok((run, kib)) = outcome.inspect_err(|error| eprintln!("{label}: {error:#}"))
+                let outcome = trials.run(system, job);
+                let Ok((run, peak)) = outcome.inspect_err(|error| eprintln!("{label}: {error:#}"))
                 else {
                     failures += 1;
                     continue;
@@ -134,36 +146,17 @@ fn compare(options: &Options, setup: Setup, systems: &[System], jobs: &[Job]) ->
                 if let Some((messages, meter)) = run.cost {
                     let each = meter.server_cpu.div_f64(messages as f64);
                     cpu.record(job.name, system, Figure::Time(each));
+                    memory.record(job.name, system, Figure::Bytes(peak));
                 }
-                memory.record(job.name, system, Figure::Kibibytes(kib));
             }
             // Each round starts with another system, so that none always follows the same one.
             let first = systems.len().min(1);
             systems.rotate_left(first);
         }
+        if lacks_a_peer || failures > failures_before {
+            speed.mark_incomplete(job.name);
+        }
     }
     print!("{speed}{}{cpu}{memory}", speed.chart());
     failures
-}
-
-/// Gives a run an empty directory on a disk with no writes pending, and removes it afterwards.
-fn in_sandbox<T>(options: &Options, run: impl FnOnce(&Arc<Sandbox>) -> Result<T>) -> Result<T> {
-    let parent = match &options.data_path {
-        Some(path) => path.clone(),
-        // The temporary directory is often in memory, where a sync costs nothing.
-        None => env::current_exe()?.parent().context("this program has no directory")?.into(),
-    };
-    let programs = Programs { nsqd: options.nsqd.clone(), etcd: options.etcd.clone() };
-    let sandbox = Sandbox::under(&parent, programs)?;
-    rustix::fs::syncfs(File::open(&parent)?)?;
-    let disk = rustix::fs::statvfs(&parent)?;
-    ensure!(
-        disk.f_bavail * disk.f_frsize >= DISK_NEEDED_BYTES,
-        "{} has less than {} GiB free; choose another --data-path",
-        parent.display(),
-        DISK_NEEDED_BYTES >> 30
-    );
-    let outcome = run(&sandbox)?;
-    sandbox.silence();
-    Ok(outcome)
 }

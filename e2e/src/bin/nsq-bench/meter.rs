@@ -2,13 +2,18 @@
 
 use std::{
     fs,
+    sync::mpsc::{self, RecvTimeoutError},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 
+use crate::load::side_by_side;
+
 /// The unit of times in `/proc`, which Linux keeps fixed.
 const TICK: Duration = Duration::from_millis(10);
+
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Adds up the measured parts of a run.
 #[derive(Default)]
@@ -36,9 +41,31 @@ impl Meter {
     }
 }
 
-/// The most that any one of them has held since it started.
-pub fn peak_memory_kib(processes: &[u32]) -> Result<u64> {
-    processes.iter().try_fold(0, |peak, id| Ok(status_kib(*id, "VmHWM")?.max(peak)))
+/// The largest value, in bytes, that any of them has for this field of its status.
+pub fn most_memory(processes: &[u32], field: &str) -> Result<u64> {
+    processes.iter().try_fold(0, |most, id| Ok((status_kib(*id, field)? << 10).max(most)))
+}
+
+/// Makes `VmHWM` start again from what they hold now.
+pub fn forget_peaks(processes: &[u32]) -> Result<()> {
+    processes.iter().try_for_each(|id| Ok(fs::write(format!("/proc/{id}/clear_refs"), "5")?))
+}
+
+/// The most memory of its own, without the page cache, that any of them holds during `part`.
+/// The kernel keeps no such peak, so it is sampled.
+pub fn watch_memory<T>(processes: &[u32], part: impl FnOnce() -> Result<T>) -> Result<(u64, T)> {
+    let (running, ended) = mpsc::channel::<()>();
+    let sample = move || {
+        let mut peak = most_memory(processes, "RssAnon")?;
+        while ended.recv_timeout(SAMPLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            peak = most_memory(processes, "RssAnon")?.max(peak);
+        }
+        Ok(peak)
+    };
+    side_by_side(sample, move || {
+        let _running = running;
+        part()
+    })
 }
 
 /// In user space and in the kernel, over all their threads.
@@ -55,7 +82,7 @@ fn cpu_time(processes: &[u32]) -> Result<Duration> {
     Ok(TICK * ticks)
 }
 
-pub fn status_kib(process: u32, field: &str) -> Result<u64> {
+fn status_kib(process: u32, field: &str) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     let value = value.with_context(|| format!("process {process} has no {field}"))?;

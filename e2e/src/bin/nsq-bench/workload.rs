@@ -1,27 +1,30 @@
 //! The kinds of load, and how one run of each is timed.
 
 use std::{
-    fmt, thread,
+    fmt,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use crate::{
-    load::{self, Body, Publishers, Shape},
+    case::Case,
+    job::Usage,
+    load::{self, Body, Publishers, Shape, side_by_side},
     meter::Meter,
     report::Figure,
     seek,
     system::Deployment,
+    trial::Trial,
 };
 
 /// A run that has published this much ends early, which bounds its use of the disk.
-pub const BODY_BYTES_PER_RUN: u64 = 2 << 30;
+pub const BODY_BYTES_PER_RUN: u64 = 1 << 30;
 
 pub const SMALL_BODY_BYTES: usize = 200;
 pub const BATCH: Shape = Shape { connections: 4, outstanding: 200, batch: 200 };
 
-const WARM_UP: Duration = Duration::from_millis(200);
+const WARM_UP: Duration = Duration::from_millis(150);
 const LATENCY_INTERVAL: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy)]
@@ -31,8 +34,13 @@ pub enum Workload {
     Drain {
         backlog: u64,
     },
+    /// Publishing and consuming at once, in steps of so many deliveries over all channels.
+    Flow {
+        deliveries: u64,
+    },
     Latency,
     Seek,
+    Case(Case),
 }
 
 pub struct Run {
@@ -43,6 +51,10 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn of(figures: impl Into<Vec<(&'static str, Figure)>>) -> Self {
+        Self { figures: figures.into(), cost: None }
+    }
+
     fn rate(messages: u64, meter: Meter) -> Self {
         let rate = Figure::Rate(messages as f64 / meter.wall.as_secs_f64());
         Self { figures: vec![("", rate)], cost: Some((messages, meter)) }
@@ -50,10 +62,15 @@ impl Run {
 
     /// Each quantile has its name, and how many of a thousand times it covers.
     fn quantiles(mut times: Vec<Duration>, quantiles: &[(&'static str, usize)]) -> Self {
-        times.sort_unstable();
-        let at = |share: usize| Figure::Time(times[(times.len() * share).div_ceil(1000) - 1]);
-        Self { figures: quantiles.iter().map(|&(name, n)| (name, at(n))).collect(), cost: None }
+        let figures = quantiles.iter().map(|&(name, share)| (name, quantile(&mut times, share)));
+        Self::of(figures.collect::<Vec<_>>())
     }
+}
+
+/// The time that covers so many of a thousand.
+pub fn quantile(times: &mut [Duration], share: usize) -> Figure {
+    times.sort_unstable();
+    Figure::Time(times[(times.len() * share).div_ceil(1000) - 1])
 }
 
 impl fmt::Display for Run {
@@ -71,15 +88,24 @@ impl fmt::Display for Run {
 
 impl Workload {
     /// Fails unless every message is acknowledged, arrives whole, and is finished.
-    pub fn run(self, deployment: &mut dyn Deployment, duration: Duration) -> Result<Run> {
+    pub fn run(self, trial: &mut Trial) -> Result<Run> {
+        let (usage, duration) = (trial.usage, trial.duration);
         match self {
-            Self::Publish(shape, body_bytes) => publish(deployment, shape, body_bytes, duration),
-            Self::Drain { backlog } => drain(deployment, backlog, duration),
-            Self::Latency => latency(deployment, duration),
+            Self::Publish(shape, bytes) => publish(trial.deployment()?, shape, bytes, duration),
+            Self::Drain { backlog } => drain(trial.deployment()?, usage, backlog, duration),
+            Self::Flow { deliveries } => flow(trial.deployment()?, usage, deliveries, duration),
+            Self::Latency => latency(trial.deployment()?, duration),
             Self::Seek => {
-                Ok(Run::quantiles(seek::measure(deployment)?, &[(" p50", 500), (" max", 1000)]))
+                let times = seek::measure(trial.deployment()?)?;
+                Ok(Run::quantiles(times, &[(" p50", 500), (" max", 1000)]))
             }
+            Self::Case(case) => case.run(trial),
         }
+    }
+
+    /// Whether the machine's noise calls for several rounds.
+    pub fn is_repeated(self) -> bool {
+        !matches!(self, Self::Seek | Self::Case(_))
     }
 }
 
@@ -99,48 +125,100 @@ fn publish(
     Ok(Run::rate(measured.end - measured.start, meter))
 }
 
-/// One backlog can be gone in tens of milliseconds, which is too short to time. So backlogs are
-/// made and drained in turn until the drains add up to `duration`. The first is a warm-up.
-fn drain(deployment: &mut dyn Deployment, backlog: u64, duration: Duration) -> Result<Run> {
-    let body = Body::random(SMALL_BODY_BYTES);
-    let mut publishers = Publishers::connect(deployment, BATCH, &body)?;
-    let (mut messages, mut meter) = (0, Meter::new(deployment.process_ids()));
-    let mut cycle = |backlog, meter: &mut Meter| {
-        let serials = publishers.publish(backlog, Duration::MAX)?;
-        let mut link = deployment.connect_consumer()?;
-        meter.time(|| deployment.drain(&mut link, &body, serials))?;
-        deployment.release_consumer(link)
-    };
-    cycle(backlog / 10, &mut Meter::default())?;
-    let limit = BODY_BYTES_PER_RUN / SMALL_BODY_BYTES as u64;
-    while meter.wall < duration && messages + backlog < limit {
-        cycle(backlog, &mut meter)?;
-        messages += backlog;
+/// One step can be over in tens of milliseconds, which is too short to time. So steps are repeated
+/// until their timed parts add up to `duration`. A small one comes first, as a warm-up.
+fn in_steps(
+    mut meter: Meter,
+    (size, copies): (u64, u64),
+    duration: Duration,
+    mut step: impl FnMut(u64, &mut Meter) -> Result<()>,
+) -> Result<Run> {
+    step((size / 10).next_multiple_of(BATCH.batch as u64), &mut Meter::default())?;
+    let (mut messages, limit) = (0, BODY_BYTES_PER_RUN / SMALL_BODY_BYTES as u64);
+    while meter.wall < duration && messages + size < limit {
+        step(size, &mut meter)?;
+        messages += size;
     }
-    Ok(Run::rate(messages, meter))
+    Ok(Run::rate(messages * copies, meter))
+}
+
+fn drain(
+    deployment: &mut dyn Deployment,
+    usage: Usage,
+    backlog: u64,
+    duration: Duration,
+) -> Result<Run> {
+    let body = Body::random(SMALL_BODY_BYTES);
+    let mut shape = BATCH;
+    if let Usage::Ordered(connections) = usage {
+        // One publisher for each partition, all with their share in one request, loads them evenly.
+        let each = backlog as usize / 10 / connections;
+        shape = Shape { connections, outstanding: each, batch: each };
+    }
+    let mut publishers = Publishers::connect(deployment, shape, &body)?;
+    let portion = if usage.is_ordered() { backlog / 10 } else { backlog };
+    in_steps(Meter::new(deployment.process_ids()), (backlog, 1), duration, |backlog, meter| {
+        let first = publishers.next_serial;
+        for _ in 0..backlog.div_ceil(portion) {
+            publishers.publish(portion.min(backlog), Duration::MAX)?;
+        }
+        let mut links = deployment.connect_consumers()?;
+        meter.time(|| deployment.drain(&mut links, &body, first..publishers.next_serial))?;
+        deployment.release_consumers(links)
+    })
+}
+
+fn flow(
+    deployment: &mut dyn Deployment,
+    usage: Usage,
+    deliveries: u64,
+    duration: Duration,
+) -> Result<Run> {
+    let (body, channels) = (Body::random(SMALL_BODY_BYTES), usage.channels() as u64);
+    let mut publishers = Publishers::connect(deployment, BATCH, &body)?;
+    let meter = Meter::new(deployment.process_ids());
+    in_steps(meter, (deliveries / channels, channels), duration, |count, meter| {
+        pass(deployment, &mut publishers, &body, 0, count, meter)
+    })
+}
+
+/// Publishes `count` messages, and meanwhile consumes them and the `waiting` ones before them.
+pub fn pass(
+    deployment: &mut dyn Deployment,
+    publishers: &mut Publishers,
+    body: &Body,
+    waiting: u64,
+    count: u64,
+    meter: &mut Meter,
+) -> Result<()> {
+    let serials = publishers.next_serial - waiting..publishers.next_serial + count;
+    let mut links = deployment.connect_consumers()?;
+    meter.time(|| {
+        side_by_side(
+            || publishers.publish(count, Duration::MAX),
+            || deployment.drain(&mut links, body, serials),
+        )
+    })?;
+    deployment.release_consumers(links)
 }
 
 fn latency(deployment: &mut dyn Deployment, duration: Duration) -> Result<Run> {
     let body = Body::random(SMALL_BODY_BYTES);
     let count_in = |period: Duration| period.div_duration_f64(LATENCY_INTERVAL) as usize;
     let (warm_up, total) = (count_in(WARM_UP), count_in(WARM_UP + duration));
-    let mut consumer = deployment.connect_consumer()?;
+    let mut consumers = deployment.connect_consumers()?;
     let publisher = deployment.connect_publisher(0)?;
     let (publishing, consuming) = (deployment.publishing(), deployment.consuming());
     let mut arrived = vec![Instant::now(); total];
     let mut meter = Meter::new(deployment.process_ids());
-    let sent = meter.time(|| {
-        thread::scope(|scope| {
-            let sender = scope.spawn(|| {
-                load::publish_paced(&*publishing, publisher, &body, total, LATENCY_INTERVAL)
-            });
-            let note = |serial| arrived[serial as usize] = Instant::now();
-            let consumed = load::consume(&*consuming, &mut consumer, &body, 0..total as u64, note);
-            let sent = sender.join().map_err(|_| anyhow!("the publisher panicked"))??;
-            consumed.map(|()| sent)
-        })
+    let note = |serial| arrived[serial as usize] = Instant::now();
+    let (sent, ()) = meter.time(|| {
+        side_by_side(
+            || load::publish_paced(&*publishing, publisher, &body, total, LATENCY_INTERVAL),
+            || load::consume(&*consuming, &mut consumers[0], &body, 0..total as u64, note),
+        )
     })?;
-    deployment.release_consumer(consumer)?;
+    deployment.release_consumers(consumers)?;
     let pairs = sent.iter().zip(&arrived).skip(warm_up);
     let delays = pairs.map(|(sent, arrived)| *arrived - *sent).collect();
     let run = Run::quantiles(delays, &[(" p50", 500), (" p99", 990), (" p99.9", 999)]);

@@ -3,16 +3,31 @@
 
 mod consume;
 mod paced;
+mod probe;
 mod publish;
 
-use anyhow::{Result, bail, ensure};
-pub use consume::consume;
+use std::thread;
+
+use anyhow::{Result, anyhow, bail, ensure};
+pub use consume::{consume, consume_together};
 pub use paced::publish_paced;
+pub use probe::Probe;
 pub use publish::{Publishers, Shape};
 
 use crate::wire::{Frame, LABEL, Publishing};
 
 const SERIAL_BYTES: usize = size_of::<u64>();
+
+/// Runs the first on a thread of its own. If both fail, it is taken to be the cause.
+pub fn side_by_side<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        Ok((first.join().map_err(|_| anyhow!("a thread of the generator panicked"))??, second?))
+    })
+}
 
 /// What all messages of a run hold: a serial number, then the same incompressible bytes.
 pub struct Body(Vec<u8>);
@@ -25,8 +40,14 @@ impl Body {
     }
 
     /// Writes a serial number into the body with which `bytes` start.
-    fn stamp(bytes: &mut [u8], serial: u64) {
+    pub fn stamp(bytes: &mut [u8], serial: u64) {
         bytes[..SERIAL_BYTES].copy_from_slice(&serial.to_le_bytes());
+    }
+
+    pub fn numbered(&self, serial: u64) -> Vec<u8> {
+        let mut bytes = self.0.clone();
+        Self::stamp(&mut bytes, serial);
+        bytes
     }
 
     pub fn serial_of(&self, received: &[u8]) -> Result<u64> {

@@ -31,7 +31,7 @@ pub struct Publishers {
     wire: Arc<dyn Publishing>,
     poll: Poll,
     connections: Vec<Connection>,
-    next_serial: u64,
+    pub next_serial: u64,
 }
 
 struct Connection {

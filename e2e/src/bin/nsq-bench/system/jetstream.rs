@@ -13,8 +13,10 @@ use nsq_e2e::{Host, Process, Sandbox, eventually};
 use serde_json::{Value, json};
 
 use super::{Deployment, Setup, dial};
+use crate::job::Usage;
 use crate::wire::{
-    CHANNEL, CONSUMER_WINDOW, Consuming, Frame, Inbox, Link, Nats, Publishing, Received, TOPIC,
+    CHANNEL, CONSUMER_WINDOW, Consuming, Frame, Inbox, Link, Nats, NatsGroup, Publishing, Received,
+    TOPIC,
 };
 
 const CLIENT_PORT: u16 = 14222;
@@ -25,11 +27,17 @@ const API_TIMEOUT: Duration = Duration::from_millis(500);
 pub struct JetStream {
     servers: Vec<(Process, Host)>,
     leader: usize,
+    usage: Usage,
     has_consumer: bool,
 }
 
 impl JetStream {
-    pub fn start(sandbox: &Arc<Sandbox>, setup: Setup, program: &Path) -> Result<Self> {
+    pub fn start(
+        sandbox: &Arc<Sandbox>,
+        setup: Setup,
+        usage: Usage,
+        program: &Path,
+    ) -> Result<Self> {
         let replicas = setup.replicas();
         let hosts = (0..replicas).map(|_| Host::claim()).collect::<Result<Vec<_>>>()?;
         let route = |host: &Host| format!("nats://{}", host.port(ROUTE_PORT));
@@ -50,7 +58,7 @@ impl JetStream {
             process.await_ready(|| dial(host.port(CLIENT_PORT)).map(drop))?;
             servers.push((process, host));
         }
-        let mut jetstream = Self { servers, leader: 0, has_consumer: false };
+        let mut jetstream = Self { servers, leader: 0, usage, has_consumer: false };
         let config = json!({
             "name": TOPIC, "subjects": [TOPIC], "storage": "file", "num_replicas": replicas,
         });
@@ -80,7 +88,8 @@ impl JetStream {
             "durable_name": CHANNEL,
             "deliver_subject": Nats::DELIVERY_SUBJECT,
             "ack_policy": "explicit",
-            "max_ack_pending": CONSUMER_WINDOW,
+            "max_ack_pending": if self.usage == Usage::OneAtATime { 1 } else { CONSUMER_WINDOW },
+            "deliver_group": if self.usage.consumers() > 1 { NatsGroup::NAME } else { "" },
         }});
         eventually("the consumer is led by the stream's leader", || {
             self.api(&format!("CONSUMER.DURABLE.CREATE.{TOPIC}.{CHANNEL}"), &config.to_string())?;
@@ -149,7 +158,7 @@ impl Deployment for JetStream {
     }
 
     fn consuming(&self) -> Arc<dyn Consuming> {
-        Arc::new(Nats)
+        if self.usage.consumers() > 1 { Arc::new(NatsGroup) } else { Arc::new(Nats) }
     }
 
     fn process_ids(&self) -> Vec<u32> {
@@ -160,7 +169,7 @@ impl Deployment for JetStream {
         connect(self.address(), &Nats::reply_subject(number)).map(Link::plain)
     }
 
-    fn connect_consumer(&mut self) -> Result<Link> {
+    fn connect_consumers(&mut self) -> Result<Vec<Link>> {
         // Followers may trail a commit, and their catching up is not the consumer's work.
         eventually("the stream's followers are up to date", || {
             self.leader_of(&self.api(&format!("STREAM.INFO.{TOPIC}"), "")?)
@@ -168,16 +177,18 @@ impl Deployment for JetStream {
         if !std::mem::replace(&mut self.has_consumer, true) {
             self.create_consumer()?;
         }
-        connect(self.address(), "consumer").map(Link::plain)
+        (0..self.usage.consumers())
+            .map(|_| connect(self.address(), "consumer").map(Link::plain))
+            .collect()
     }
 
-    fn release_consumer(&mut self, link: Link) -> Result<()> {
+    fn release_consumers(&mut self, links: Vec<Link>) -> Result<()> {
         eventually("the consumer has nothing pending", || {
             let info = self.consumer_info()?;
             ensure!(info["num_pending"] == 0 && info["num_ack_pending"] == 0, "{info}");
             Ok(())
         })?;
-        drop(link);
+        drop(links);
         // Until then the next backlog would be pushed into the closed connection.
         eventually("the server has seen the consumer leave", || {
             ensure!(self.consumer_info()?["push_bound"] != true);

@@ -5,6 +5,7 @@ mod jetstream;
 mod nsq;
 mod nsqd;
 mod nsqio;
+mod sink;
 mod youzan;
 
 use std::{
@@ -17,12 +18,13 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-pub use nsq::NsqDeployment;
+pub use nsq::{NsqDeployment, Servers};
 use nsq_cluster::Durability;
 use nsq_e2e::{Http, PATIENCE, Sandbox};
-pub use nsqd::LoneNsqd;
+pub use nsqd::{LoneNsqd, ReplicatedNsqd, with_slow_sync};
+pub use sink::serve as serve_as_sink;
 
-use self::{jetstream::JetStream, nsqd::ReplicatedNsqd, nsqio::Nsqio, youzan::Youzan};
+use self::{jetstream::JetStream, nsqio::Nsqio, sink::Sink, youzan::Youzan};
 use crate::{
     job::{Job, Usage},
     load::{self, Body},
@@ -59,7 +61,7 @@ pub enum Setup {
 }
 
 impl Setup {
-    fn replicas(self) -> usize {
+    pub fn replicas(self) -> usize {
         match self {
             Self::One => 1,
             Self::Three => 3,
@@ -89,11 +91,17 @@ pub enum System {
     Youzan,
     /// NATS JetStream with file storage
     JetStream,
+    /// A server that stores nothing, which shows what the load generator can do
+    Sink,
 }
 
 impl System {
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Buffered | Self::Fsync)
+        matches!(self, Self::Nsqio | Self::Youzan | Self::JetStream)
+    }
+
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Buffered | Self::Fsync)
     }
 
     /// The options that must be given before it can run, if they have not been.
@@ -110,13 +118,19 @@ impl System {
     /// Whether the benchmark can give it this job.
     pub fn takes(self, job: Job, setup: Setup) -> bool {
         use Usage::*;
+        if let Workload::Case(case) = job.workload {
+            return case.suits(self, setup);
+        }
         match (self, job.usage) {
-            (Self::Buffered | Self::Fsync, usage) => usage != Forwarded || setup == Setup::Three,
+            (_, Forwarded | Direct) => self.is_ours() && setup == Setup::Three,
+            (_, Partitions(_) | SlowSync(_)) => self == Self::Fsync,
+            _ if self.is_ours() => true,
             _ if matches!(job.workload, Workload::Seek) => false,
-            (Self::Nsqio, _) if setup == Setup::Three => false,
-            (_, Plain | Unbuffered) => true,
-            (Self::Nsqio | Self::Youzan, OneAtATime | Tls | Snappy | Deflate | Http) => true,
-            (Self::Youzan, Ordered | Traced | Tagged | ClientFilter) => true,
+            (Self::Nsqio | Self::Sink, _) if setup == Setup::Three => false,
+            (Self::Sink, usage) => usage == Plain,
+            (_, Plain | Unbuffered | OneAtATime | Consumers(_)) => true,
+            (Self::Nsqio | Self::Youzan, Tls | Snappy | Deflate | Http | Channels(_)) => true,
+            (Self::Youzan, Ordered(1) | Traced | Tagged | ClientFilter) => true,
             _ => false,
         }
     }
@@ -151,8 +165,9 @@ impl System {
                 nsq(usage, |flags| Youzan::start(sandbox, programs, setup, usage, flags))
             }
             (Self::JetStream, _) => {
-                Ok(Box::new(JetStream::start(sandbox, setup, &peers.nats_server)?))
+                Ok(Box::new(JetStream::start(sandbox, setup, usage, &peers.nats_server)?))
             }
+            (Self::Sink, _) => Ok(Box::new(Sink::start(sandbox)?)),
         }
     }
 }
@@ -165,6 +180,7 @@ impl fmt::Display for System {
             Self::Nsqio => "nsqio",
             Self::Youzan => "youzan",
             Self::JetStream => "JetStream",
+            Self::Sink => "stores nothing",
         })
     }
 }
@@ -179,16 +195,16 @@ pub trait Deployment {
     /// A connection that is ready for the requests of the publisher with this number.
     fn connect_publisher(&self, number: usize) -> Result<Link>;
 
-    /// A connection that is ready for [`Consuming::subscribe`].
-    fn connect_consumer(&mut self) -> Result<Link>;
+    /// The connections that the usage has for consumers, ready for [`Consuming::subscribe`].
+    fn connect_consumers(&mut self) -> Result<Vec<Link>>;
 
     /// Receives and answers these messages, and returns once that work is done.
-    fn drain(&mut self, link: &mut Link, body: &Body, serials: Range<u64>) -> Result<()> {
-        load::consume(self.consuming().as_ref(), link, body, serials, |_| {})
+    fn drain(&mut self, links: &mut [Link], body: &Body, serials: Range<u64>) -> Result<()> {
+        load::consume_together(self.consuming().as_ref(), links, 1, body, serials)
     }
 
-    /// Waits until the server itself reports no message unfinished, and closes the connection.
-    fn release_consumer(&mut self, link: Link) -> Result<()>;
+    /// Waits until the server itself reports no message unfinished, and closes the connections.
+    fn release_consumers(&mut self, links: Vec<Link>) -> Result<()>;
 
     /// Fails unless the server holds these messages.
     fn verify(&mut self, body: &Body, serials: Range<u64>) -> Result<()> {
@@ -209,9 +225,9 @@ fn consume_all(
     body: &Body,
     serials: Range<u64>,
 ) -> Result<()> {
-    let mut link = deployment.connect_consumer()?;
-    deployment.drain(&mut link, body, serials)?;
-    deployment.release_consumer(link)
+    let mut links = deployment.connect_consumers()?;
+    deployment.drain(&mut links, body, serials)?;
+    deployment.release_consumers(links)
 }
 
 fn dial(address: SocketAddr) -> Result<TcpStream> {

@@ -15,7 +15,10 @@ use super::{Deployment, consume_all, dial};
 use crate::{
     job::Usage,
     load::{self, Body},
-    wire::{Consuming, Deflate, Frame, Link, Nsq, NsqHttp, Publishing, Snappy, TOPIC, Tls, Wire},
+    wire::{
+        Consuming, Deflate, Frame, Link, Nsq, NsqHttp, Publishing, Snappy, TOPIC, Tls, Wire,
+        channel_name,
+    },
 };
 
 /// Where [`Usage::DeadLetters`] sends them.
@@ -45,7 +48,9 @@ pub trait Servers {
 
 pub struct NsqDeployment<S> {
     pub servers: S,
-    wire: Nsq,
+    pub wire: Nsq,
+    /// What the channel keeps in flight, and deferred, when its consumers are done.
+    pub left_behind: [u64; 2],
     certificates: Certificates,
 }
 
@@ -55,7 +60,11 @@ impl<S: Servers> NsqDeployment<S> {
         let certificates = Certificates::new()?;
         let tls = certificates.broker_flags();
         let flags = if usage == Usage::Tls { &tls.each_ref().map(String::as_str)[..] } else { &[] };
-        Ok(Self { servers: start(flags)?, wire: Nsq { usage, topic: TOPIC }, certificates })
+        let servers = start(flags)?;
+        for channel in (1..usage.channels()).map(channel_name) {
+            servers.front().1.order(&format!("/channel/create?topic={TOPIC}&channel={channel}"))?;
+        }
+        Ok(Self { servers, wire: Nsq { usage, topic: TOPIC }, left_behind: [0, 0], certificates })
     }
 
     fn connect(&self) -> Result<Link> {
@@ -81,17 +90,21 @@ impl<S: Servers> NsqDeployment<S> {
         Ok(link)
     }
 
-    /// Waits until the topic's channel has no message ready or in flight, and so many deferred.
-    fn await_idle(&self, topic: &str, deferred: u64) -> Result<()> {
+    /// Waits until the topic's channels have no message ready, and so many in flight and deferred.
+    fn await_idle(&self, topic: &str, [in_flight, deferred]: [u64; 2]) -> Result<()> {
         eventually("the server reports the expected backlog", || {
             let mut channels = Vec::new();
             for http in self.servers.reporters() {
-                channels.extend(http.v1().topic_stats(topic)?["channels"].get(0).cloned());
+                let stats = http.v1().topic_stats(topic)?;
+                channels.extend(stats["channels"].as_array().into_iter().flatten().cloned());
             }
             ensure!(!channels.is_empty(), "no broker lists the channel");
             let totals: [Option<u64>; 3] = ["depth", "in_flight_count", "deferred_count"]
                 .map(|key| channels.iter().map(|channel| channel[key].as_u64()).sum());
-            ensure!(totals == [0, 0, deferred].map(Some), "depth, in flight, deferred: {totals:?}");
+            ensure!(
+                totals == [0, in_flight, deferred].map(Some),
+                "depth, in flight, deferred: {totals:?}"
+            );
             Ok(())
         })?;
         self.servers.check_undisturbed()
@@ -126,23 +139,24 @@ impl<S: Servers> Deployment for NsqDeployment<S> {
         }
     }
 
-    fn connect_consumer(&mut self) -> Result<Link> {
+    fn connect_consumers(&mut self) -> Result<Vec<Link>> {
         self.servers.settle()?;
-        self.connect()
+        (0..self.wire.usage.consumers()).map(|_| self.connect()).collect()
     }
 
-    fn drain(&mut self, link: &mut Link, body: &Body, serials: Range<u64>) -> Result<()> {
-        load::consume(&self.wire, link, body, serials.clone(), |_| {})?;
+    fn drain(&mut self, links: &mut [Link], body: &Body, serials: Range<u64>) -> Result<()> {
+        let channels = self.wire.usage.channels();
+        load::consume_together(&self.wire, links, channels, body, serials.clone())?;
         if self.wire.usage == Usage::DeadLetters {
             let (wire, mut link) = (Nsq { topic: DEAD_TOPIC, ..Nsq::PLAIN }, self.connect()?);
             load::consume(&wire, &mut link, body, serials, |_| {})?;
-            self.await_idle(DEAD_TOPIC, 0)?;
+            self.await_idle(DEAD_TOPIC, [0, 0])?;
         }
         Ok(())
     }
 
-    fn release_consumer(&mut self, _link: Link) -> Result<()> {
-        self.await_idle(TOPIC, 0)
+    fn release_consumers(&mut self, _links: Vec<Link>) -> Result<()> {
+        self.await_idle(TOPIC, self.left_behind)
     }
 
     fn verify(&mut self, body: &Body, serials: Range<u64>) -> Result<()> {
@@ -151,8 +165,8 @@ impl<S: Servers> Deployment for NsqDeployment<S> {
         }
         // A broker may leave messages in its log, unclassified, until a consumer wants some.
         let mut link = self.connect()?;
-        link.write_all(&self.wire.subscribe())?;
-        self.await_idle(TOPIC, serials.end - serials.start)
+        link.write_all(&self.wire.subscribe(0))?;
+        self.await_idle(TOPIC, [0, serials.end - serials.start])
     }
 
     fn process_ids(&self) -> Vec<u32> {

@@ -1,8 +1,15 @@
 //! This project's broker.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    fs,
+    net::SocketAddr,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nsq_cluster::{Durability, PartitionState};
 use nsq_e2e::{Broker, Cluster, Http, NewTopic, Sandbox};
 
@@ -12,18 +19,34 @@ use crate::{
     wire::{CHANNEL, TAG, TOPIC},
 };
 
-const KEYED_PARTITIONS: u32 = 8;
+/// strace stops a new thread at every system call until it has made one that is traced. Each makes
+/// `sigaltstack` or `prctl` as it starts, and from then on only syncs are stopped. With `-D`, the
+/// broker keeps this process id.
+const SLOW_SYNC_SCRIPT: &str = r#"#!/bin/sh
+exec strace -D -f --seccomp-bpf -o /dev/null -e trace=fdatasync,fsync,sigaltstack,prctl \
+    -e inject=fdatasync,fsync:delay_exit=2000 "$0.real" "$@"
+"#;
+
+/// Makes a program in `directory` that runs `nsqd` with 2 ms added to every sync.
+pub fn with_slow_sync(nsqd: &Path, directory: &Path) -> Result<PathBuf> {
+    Command::new("strace").arg("-V").output().context("a slow sync needs strace on the PATH")?;
+    let script = directory.join("nsqd");
+    symlink(nsqd.canonicalize()?, script.with_extension("real"))?;
+    fs::write(&script, SLOW_SYNC_SCRIPT)?;
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o700))?;
+    Ok(script)
+}
 
 pub struct LoneNsqd {
     pub broker: Broker,
-    pub topic: NewTopic,
 }
 
 pub struct ReplicatedNsqd {
-    cluster: Cluster,
-    front: usize,
+    pub cluster: Cluster,
+    /// The broker that clients use.
+    pub front: usize,
     settled: PartitionState,
-    topic: NewTopic,
+    pub topic: NewTopic,
 }
 
 /// Makes the topic that `usage` needs. `create` makes one and waits until it is ready.
@@ -33,20 +56,19 @@ fn prepare(
     usage: Usage,
     create: impl Fn(NewTopic) -> Result<()>,
 ) -> Result<NewTopic> {
-    let partitions = if usage == Usage::Keyed { KEYED_PARTITIONS } else { 1 };
-    let ordered = usage == Usage::Ordered;
+    let (partitions, ordered) = (usage.partitions() as u32, usage.is_ordered());
     let topic =
         NewTopic { name: TOPIC, channel: CHANNEL, partitions, replicas, durability, ordered };
     create(topic)?;
-    let policy = format!("/channel/policy?topic={TOPIC}&channel={CHANNEL}");
+    let policy = format!("/channel/config?topic={TOPIC}&channel={CHANNEL}");
     let change = match usage {
-        Usage::ChannelFilter => format!("{policy}&tags=red%7C%7Cgreen%7C%7C{TAG}"),
+        Usage::ChannelFilter => format!("{policy}&filter_tags=red%7C%7Cgreen%7C%7C{TAG}"),
         Usage::DeadLetters => {
             create(NewTopic { name: DEAD_TOPIC, ..topic })?;
             format!("{policy}&max_attempts=1&dead_letter_topic={DEAD_TOPIC}")
         }
         Usage::Limited => {
-            format!("/topic/meta/update?topic={TOPIC}&max_backlog_messages=100000000")
+            format!("/topic/config?topic={TOPIC}&max_backlog_messages=100000000")
         }
         _ => return Ok(topic),
     };
@@ -63,8 +85,8 @@ impl LoneNsqd {
     ) -> Result<Self> {
         let mut broker = Broker::new(sandbox, "nsqd", flags)?;
         broker.start()?;
-        let topic = prepare(&broker, (1, durability), usage, |topic| broker.create_topic(topic))?;
-        Ok(Self { broker, topic })
+        prepare(&broker, (1, durability), usage, |topic| broker.create_topic(topic))?;
+        Ok(Self { broker })
     }
 }
 
@@ -90,6 +112,13 @@ impl ReplicatedNsqd {
         let [leader, follower, _] = cluster.leader_first(topic)?;
         let front = if usage == Usage::Forwarded { follower } else { leader };
         Ok(Self { settled: cluster.state(topic, 0)?, cluster, front, topic })
+    }
+
+    /// After a disturbance that was meant.
+    pub fn await_settled(&mut self) -> Result<()> {
+        self.cluster.await_settled(self.topic)?;
+        self.settled = self.cluster.state(self.topic, 0)?;
+        Ok(())
     }
 }
 

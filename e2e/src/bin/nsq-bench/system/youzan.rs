@@ -62,7 +62,7 @@ impl Youzan {
             "/topic/create?topic={TOPIC}&partition_num=1&replicator={}&syncdisk=1000\
              &orderedmulti={}&extend={}",
             self.brokers.len(),
-            usage == Usage::Ordered,
+            usage.is_ordered(),
             Nsq { usage, topic: TOPIC }.receives_headers(),
         );
         let lookup = Http::new(self.lookupd.1.port(LOOKUP_HTTP_PORT)).v1();

@@ -12,8 +12,8 @@ pub use codecs::{Deflate, Snappy, Tls};
 pub use http::NsqHttp;
 pub use inbox::{Inbox, Received};
 pub use link::{Codec, Link};
-pub use nats::Nats;
-pub use nsq::{Nsq, TAG};
+pub use nats::{Nats, NatsGroup};
+pub use nsq::{Nsq, TAG, channel_name};
 
 /// How many unfinished messages a consumer may hold.
 pub const CONSUMER_WINDOW: usize = 2500;
@@ -74,8 +74,8 @@ pub trait Publishing: Wire {
 }
 
 pub trait Consuming: Wire {
-    /// What starts delivery.
-    fn subscribe(&self) -> Vec<u8>;
+    /// What starts delivery to the consumer with this number.
+    fn subscribe(&self, consumer: usize) -> Vec<u8>;
 
     /// What tells the server that the consumer is done with a message.
     fn answer(&self, receipt: &[u8], output: &mut Vec<u8>);

@@ -33,7 +33,7 @@ impl Publishing for Nats {
 }
 
 impl Consuming for Nats {
-    fn subscribe(&self) -> Vec<u8> {
+    fn subscribe(&self, _consumer: usize) -> Vec<u8> {
         format!("SUB {} 2\r\n", Self::DELIVERY_SUBJECT).into()
     }
 
@@ -42,6 +42,33 @@ impl Consuming for Nats {
         output.extend_from_slice(b"PUB ");
         output.extend_from_slice(receipt);
         output.extend_from_slice(b" 0\r\n\r\n");
+    }
+}
+
+/// Consumers that share the messages.
+pub struct NatsGroup;
+
+impl NatsGroup {
+    pub const NAME: &str = "g";
+}
+
+impl Consuming for NatsGroup {
+    fn subscribe(&self, _consumer: usize) -> Vec<u8> {
+        format!("SUB {} {} 2\r\n", Nats::DELIVERY_SUBJECT, Self::NAME).into()
+    }
+
+    fn answer(&self, receipt: &[u8], output: &mut Vec<u8>) {
+        Nats.answer(receipt, output);
+    }
+}
+
+impl Wire for NatsGroup {
+    fn pong(&self) -> &'static [u8] {
+        Nats.pong()
+    }
+
+    fn parse<'a>(&self, input: &'a [u8]) -> Result<Option<(Frame<'a>, usize)>> {
+        Nats.parse(input)
     }
 }
 

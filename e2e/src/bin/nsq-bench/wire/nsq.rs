@@ -19,6 +19,10 @@ pub struct Nsq {
     pub topic: &'static str,
 }
 
+pub fn channel_name(number: usize) -> String {
+    if number == 0 { CHANNEL.into() } else { format!("{CHANNEL}{number}") }
+}
+
 impl Nsq {
     pub const PLAIN: Self = Self { usage: Usage::Plain, topic: TOPIC };
 
@@ -73,7 +77,7 @@ impl Nsq {
     /// The body, from what follows a message's id.
     fn body<'a>(&self, rest: &'a [u8]) -> Option<&'a [u8]> {
         match rest {
-            _ if self.usage == Usage::Ordered => rest.get(POSITION_BYTES..),
+            _ if self.usage.is_ordered() => rest.get(POSITION_BYTES..),
             _ if !self.receives_headers() => Some(rest),
             [4, high, low, rest @ ..] => rest.get(u16::from_be_bytes([*high, *low]).into()..),
             _ => None,
@@ -82,10 +86,15 @@ impl Nsq {
 }
 
 impl Publishing for Nsq {
-    fn request(&self, _connection: usize, body: &[u8], count: usize) -> Request {
+    fn request(&self, connection: usize, body: &[u8], count: usize) -> Request {
         let (topic, (suffix, prefix)) = (self.topic, self.prefix());
         let item = [&prefix, body].concat();
-        let partition = if self.usage == Usage::Ordered { " 0" } else { "" };
+        let partition = match self.usage {
+            Usage::Ordered(count) | Usage::Partitions(count) | Usage::SlowSync(count) => {
+                format!(" {}", connection % count)
+            }
+            _ => String::new(),
+        };
         let bytes = match count {
             1 if self.usage == Usage::Delayed => {
                 with_body(&format!("DPUB {topic} {TWO_DAYS_MILLIS}"), &item)
@@ -107,10 +116,16 @@ impl Publishing for Nsq {
 }
 
 impl Consuming for Nsq {
-    fn subscribe(&self) -> Vec<u8> {
+    fn subscribe(&self, consumer: usize) -> Vec<u8> {
         let topic = self.topic;
         match self.usage {
-            Usage::Ordered => format!("SUB_ORDERED {topic} {CHANNEL} 0\nRDY 1\n"),
+            Usage::Ordered(_) => format!("SUB_ORDERED {topic} {CHANNEL} {consumer}\nRDY 1\n"),
+            Usage::Channels(_) => {
+                format!("SUB {topic} {}\nRDY {CONSUMER_WINDOW}\n", channel_name(consumer))
+            }
+            Usage::Consumers(count) => {
+                format!("SUB {topic} {CHANNEL}\nRDY {}\n", CONSUMER_WINDOW / count)
+            }
             Usage::OneAtATime => format!("SUB {topic} {CHANNEL}\nRDY 1\n"),
             _ => format!("SUB {topic} {CHANNEL}\nRDY {CONSUMER_WINDOW}\n"),
         }

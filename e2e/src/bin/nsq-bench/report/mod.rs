@@ -1,58 +1,31 @@
-//! Medians and ratios, as a Markdown table.
+//! Medians, ratios and goals, as a Markdown table.
+
+mod figure;
+mod goal;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    time::Duration,
 };
 
+pub use figure::Figure;
+pub use goal::Goals;
+
+use self::goal::Goal;
 use crate::system::System;
-
-#[derive(Clone, Copy)]
-pub enum Figure {
-    /// Messages a second.
-    Rate(f64),
-    Time(Duration),
-    Kibibytes(u64),
-}
-
-impl Figure {
-    /// Higher is better, so that a ratio above 1 is always a win.
-    fn merit(self) -> f64 {
-        match self {
-            Self::Rate(rate) => rate,
-            Self::Time(time) => time.as_secs_f64().recip(),
-            Self::Kibibytes(size) => (size as f64).recip(),
-        }
-    }
-}
-
-impl fmt::Display for Figure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Rate(rate) if rate >= 1e6 => write!(f, "{:.2}M", rate / 1e6),
-            Self::Rate(rate) if rate >= 1e5 => write!(f, "{:.0}k", rate / 1e3),
-            Self::Rate(rate) if rate >= 1e3 => write!(f, "{:.1}k", rate / 1e3),
-            Self::Rate(rate) => write!(f, "{rate:.0}"),
-            Self::Time(time) => match time.as_secs_f64() * 1e6 {
-                micros @ ..10.0 => write!(f, "{micros:.2} µs"),
-                micros @ ..1000.0 => write!(f, "{micros:.0} µs"),
-                micros => write!(f, "{:.1} ms", micros / 1e3),
-            },
-            Self::Kibibytes(size) => write!(f, "{} MiB", size.div_ceil(1024)),
-        }
-    }
-}
 
 /// One kind of figure, with a column for each system that has any.
 pub struct Table {
     title: String,
     rows: Vec<Row>,
+    goals: Option<Goals>,
 }
 
 struct Row {
     name: String,
     figures: BTreeMap<System, Vec<Figure>>,
+    /// A peer was absent from the run, or a run failed.
+    is_incomplete: bool,
 }
 
 impl Row {
@@ -68,17 +41,54 @@ impl Row {
 }
 
 impl Table {
-    pub fn new(title: String) -> Self {
-        Self { title, rows: Vec::new() }
+    pub fn new(title: String, goals: Option<Goals>) -> Self {
+        Self { title, rows: Vec::new(), goals }
     }
 
     /// Adds the figure from one run.
     pub fn record(&mut self, name: &str, system: System, figure: Figure) {
         let index = self.rows.iter().position(|row| row.name == name).unwrap_or_else(|| {
-            self.rows.push(Row { name: name.into(), figures: BTreeMap::new() });
+            self.rows.push(Row {
+                name: name.into(),
+                figures: BTreeMap::new(),
+                is_incomplete: false,
+            });
             self.rows.len() - 1
         });
         self.rows[index].figures.entry(system).or_default().push(figure);
+    }
+
+    /// Keeps the goals of a job from counting as met.
+    pub fn mark_incomplete(&mut self, job: &str) {
+        let rows = self.rows.iter_mut().filter(|row| job_of(&row.name) == job);
+        rows.for_each(|row| row.is_incomplete = true);
+    }
+
+    /// The goal, and whether it is met.
+    fn verdict(&self, row: &Row, system: System) -> Option<String> {
+        let (goal, figure) = (self.goals?.of(&row.name, system)?, row.median(system)?);
+        let (wanted, reached) = match &goal {
+            Goal::TimesBestPeer(ratio) => {
+                (format!("{ratio}×"), row.ratio_to_best_peer(system).map(|ours| ours >= *ratio))
+            }
+            Goal::Reach(limit) => (limit.to_string(), Some(figure.merit() >= limit.merit())),
+            Goal::TimesRow(ratio, name) => {
+                let other = self.rows.iter().find(|other| other.name == *name);
+                match other.and_then(|other| other.median(system)) {
+                    Some(other) => {
+                        let ours = figure.merit() / other.merit();
+                        (format!("{ratio}× {name}, is {ours:.2}×"), Some(ours >= *ratio))
+                    }
+                    None => (format!("{ratio}× {name}"), None),
+                }
+            }
+        };
+        let verdict = match reached {
+            Some(false) => "MISSED",
+            Some(true) if !row.is_incomplete => "met",
+            _ => "unconfirmed",
+        };
+        Some(format!("{wanted}: {verdict}"))
     }
 
     /// The ratios to the best peer, as bars.
@@ -86,7 +96,7 @@ impl Table {
         let width = self.rows.iter().map(|row| row.name.len()).max().unwrap_or(0);
         let mut lines = String::new();
         for row in &self.rows {
-            for system in row.figures.keys().filter(|system| !system.is_peer()) {
+            for system in row.figures.keys().filter(|system| system.is_ours()) {
                 if let Some(ratio) = row.ratio_to_best_peer(*system) {
                     lines +=
                         &format!("{:width$}  {system:8} {} {ratio:.2}×\n", row.name, bar(ratio));
@@ -102,19 +112,29 @@ impl Table {
     fn cells(&self) -> Vec<Vec<String>> {
         let systems: BTreeSet<_> = self.rows.iter().flat_map(|row| row.figures.keys()).collect();
         let has_peer = systems.iter().any(|system| system.is_peer());
-        let rated = || systems.iter().filter(|system| has_peer && !system.is_peer());
+        let rated = || systems.iter().filter(|system| has_peer && system.is_ours());
+        let has_goal = |system| self.rows.iter().any(|row| self.verdict(row, system).is_some());
+        let judged = || systems.iter().filter(|system| has_goal(***system));
         let mut head = vec!["Workload".to_owned()];
         head.extend(systems.iter().map(ToString::to_string));
         head.extend(rated().map(|system| format!("{system} to best peer")));
+        head.extend(judged().map(|system| format!("Goal, {system}")));
         let cells = |row: &Row| {
             let medians = systems.iter().map(|system| Some(row.median(**system)?.to_string()));
             let ratios =
                 rated().map(|ours| Some(format!("{:.2}×", row.ratio_to_best_peer(**ours)?)));
-            let figures = medians.chain(ratios).map(|cell| cell.unwrap_or("–".into()));
+            let verdicts = judged().map(|ours| self.verdict(row, **ours));
+            let figures =
+                medians.chain(ratios).chain(verdicts).map(|cell| cell.unwrap_or("–".into()));
             [row.name.clone()].into_iter().chain(figures).collect()
         };
         [head].into_iter().chain(self.rows.iter().map(cells)).collect()
     }
+}
+
+/// A row is named after its job, and then after its figure if the job has several.
+fn job_of(row: &str) -> &str {
+    row.split_once(' ').map_or(row, |(job, _)| job)
 }
 
 fn bar(ratio: f64) -> String {
@@ -141,7 +161,7 @@ impl fmt::Display for Table {
 }
 
 /// The first row is the head.
-pub fn write_markdown(f: &mut fmt::Formatter<'_>, rows: &[Vec<String>]) -> fmt::Result {
+fn write_markdown(f: &mut fmt::Formatter<'_>, rows: &[Vec<String>]) -> fmt::Result {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: Vec<_> = (0..rows[0].len()).filter_map(width).collect();
     let rule = widths.iter().map(|width| "-".repeat(*width)).collect();
@@ -156,11 +176,14 @@ pub fn write_markdown(f: &mut fmt::Formatter<'_>, rows: &[Vec<String>]) -> fmt::
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+    use crate::{machine::Machine, system::Setup};
 
     #[test]
     fn ratios_compare_medians_and_exceed_one_for_a_win() {
-        let mut table = Table::new(String::new());
+        let mut table = Table::new(String::new(), None);
         for (ours, peer) in [(9e6, 5e5), (1e3, 6e5), (2e6, 4e5)] {
             table.record("batch", System::Buffered, Figure::Rate(ours));
             table.record("batch", System::Nsqio, Figure::Rate(1e5));
@@ -175,5 +198,21 @@ mod tests {
         assert_eq!(cells[1], ["batch", "2.00M", "100k", "500k", "4.00×"]);
         assert_eq!(cells[2], ["latency", "100 µs", "–", "300 µs", "3.00×"]);
         assert_eq!(cells[3], ["seek", "2.5 ms", "–", "–", "–"]);
+    }
+
+    #[test]
+    fn a_goal_is_met_only_in_a_complete_run() {
+        let goals = Goals { setup: Setup::One, machine: Machine::default() };
+        let mut table = Table::new(String::new(), Some(goals));
+        for (job, ours) in [("batch", 4e6), ("pipelined", 3.9e6), ("drain", 9e6)] {
+            table.record(job, System::Buffered, Figure::Rate(ours));
+            table.record(job, System::Nsqio, Figure::Rate(1e6));
+            table.record(job, System::Sink, Figure::Rate(1e8));
+        }
+        table.mark_incomplete("drain");
+        table.record("topics-1k memory", System::Buffered, Figure::Bytes(51 << 20));
+
+        let verdicts: Vec<_> = table.cells().into_iter().filter_map(|mut row| row.pop()).collect();
+        assert_eq!(verdicts[1..], ["4×: met", "4×: MISSED", "3×: unconfirmed", "50.0 MiB: MISSED"]);
     }
 }
