@@ -1,8 +1,8 @@
 //! One life of one replica: a state machine behind a lock.
 //!
 //! Whichever task has an input takes the lock, advances the machine and carries out its effects,
-//! so nothing is handed to another thread. Only publishes wait: they are staged, and written
-//! together once the tasks that are ready have had their turn.
+//! so nothing is handed to another thread. Only publishes from several clients wait: they are
+//! staged, and written together once the tasks that are ready have had their turn.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -64,6 +64,7 @@ pub(super) struct Core {
     /// The driver wakes then at the latest.
     wake_at: Instant,
     staged_bytes: usize,
+    last_pipeline: Option<u64>,
 }
 
 impl Core {
@@ -104,6 +105,7 @@ impl Host {
             disk_jobs: DiskJobs::default(),
             wake_at: Instant::NEVER,
             staged_bytes: 0,
+            last_pipeline: None,
         };
         let (core, disk_threads) = (Mutex::new(core), TaskTracker::new());
         Ok(Arc::new(Self { id, topic, broker, core, driver: Notify::new(), disk_threads }))
@@ -272,8 +274,10 @@ impl Host {
         let Some(machine) = &mut core.machine else { return reply.send(Err(Refusal::NotLeader)) };
         let (now, first) = (clock::now(), core.staged_bytes == 0);
         core.staged_bytes += draft.payload.len();
+        // A lone publisher has nobody to wait for, and waiting would wake another thread.
+        let alone = std::mem::replace(&mut core.last_pipeline, draft.pipeline) == draft.pipeline;
         machine.publish(epoch, draft, reply, now);
-        if core.staged_bytes >= STAGED_BYTES {
+        if (first && alone) || core.staged_bytes >= STAGED_BYTES {
             self.settle(core, now);
         } else if first {
             self.driver.notify_one();
