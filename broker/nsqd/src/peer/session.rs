@@ -23,7 +23,7 @@ const FRAMES_PER_TURN: usize = 64;
 pub(super) async fn run_link(link: Arc<Link>, inbound: Streaming<Frame>) {
     let links = &link.broker.links;
     let replaced = links.open.write().insert(link.peer.clone(), link.clone());
-    replaced.iter().for_each(|old| close(old));
+    replaced.iter().for_each(close);
     tracing::info!(peer = %link.peer, "connected to a broker");
     tell_replicas(&link, true);
 

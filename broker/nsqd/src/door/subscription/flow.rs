@@ -1,0 +1,165 @@
+//! The flow of messages and answers.
+//!
+//! Room is never parked on a partition. A leader says that messages wait, and the feeds that are
+//! due share whatever room there is, in turn.
+
+use nsq_partition::Budget;
+use nsq_protocol::{Answer, MessageId, frame};
+
+use super::Subscription;
+use crate::{
+    door::{
+        feed::{Feed, Phase},
+        mailbox::Letter,
+    },
+    peer::{Delivery, FeedEvent},
+};
+
+/// How much is asked for at once, and how much may wait for the socket when more is asked for.
+const ROUND_BYTES: usize = 256 << 10;
+const LEAST_PULL_BYTES: usize = 16 << 10;
+
+impl Subscription {
+    /// A feed, for adding to what it will send.
+    #[inline]
+    fn speaker(&mut self, index: u32) -> &mut Feed {
+        let feed = &mut self.feeds[index as usize];
+        if !feed.has_request() && self.speaking.last() != Some(&index) {
+            self.speaking.push(index);
+        }
+        feed
+    }
+
+    /// Returns whether the client had the message.
+    #[inline]
+    pub fn answer(&mut self, id: MessageId, answer: Answer) -> bool {
+        if id.partition() as usize >= self.feeds.len() {
+            return false;
+        }
+        let feed = self.speaker(id.partition());
+        let held_before = feed.held.len();
+        let had = feed.answer(id.sequence(), answer);
+        self.counts.in_flight -= (held_before - feed.held.len()) as u32;
+        self.counts.finishes += u64::from(had && answer == Answer::Finish);
+        self.counts.requeues += u64::from(had && matches!(answer, Answer::Requeue(_)));
+        had
+    }
+
+    /// Passes answers on, pulls while there is room, and adds the frames that have come to `out`.
+    pub fn exchange(&mut self, out: &mut Vec<u8>) {
+        self.read_letters(out);
+        loop {
+            if out.len() < ROUND_BYTES {
+                self.pull_round();
+            }
+            if self.speaking.is_empty() {
+                return;
+            }
+            self.send_requests();
+            self.read_letters(out);
+        }
+    }
+
+    fn send_requests(&mut self) {
+        self.speaking.drain(..).for_each(|index| self.feeds[index as usize].send());
+    }
+
+    fn room(&self) -> u32 {
+        self.counts.ready.saturating_sub(self.counts.in_flight + self.asked)
+    }
+
+    fn pull_round(&mut self) {
+        let mut turns =
+            (self.due.len() as u32).min(self.room()).min((ROUND_BYTES / LEAST_PULL_BYTES) as u32);
+        let bytes = ROUND_BYTES as i64 / i64::from(turns.max(1));
+        while let Some(index) = self.due.pop_front_if(|_| turns > 0) {
+            let messages = self.room().div_ceil(turns);
+            self.speaker(index).pull(Budget { messages, bytes });
+            self.asked += messages;
+            turns -= 1;
+        }
+    }
+
+    pub(super) fn read_letters(&mut self, out: &mut Vec<u8>) {
+        let mut letters = std::mem::take(&mut self.letters);
+        self.mailbox.collect(&mut letters);
+        for Letter { partition: index, consumer, event } in letters.drain(..) {
+            if self.feeds[index as usize]
+                .attachment
+                .as_ref()
+                .is_none_or(|current| current.consumer != consumer)
+            {
+                continue;
+            }
+            match event {
+                FeedEvent::Attached(()) => {
+                    self.feeds[index as usize].turned_down = false;
+                    self.make_due(index);
+                }
+                FeedEvent::Waiting(()) if self.room() > 0 && out.len() < ROUND_BYTES => {
+                    self.make_due(index)
+                }
+                // Pulling nothing lets the leader turn to its next consumer.
+                FeedEvent::Waiting(()) => self.speaker(index).pull(Budget::default()),
+                FeedEvent::Delivered(delivery) => self.deliver(index, delivery, out),
+                FeedEvent::Expired(expiry) => {
+                    let held = &mut self.feeds[index as usize].held;
+                    let expired = expiry.sequences.iter().filter(|it| held.remove(it)).count();
+                    self.counts.in_flight -= expired as u32;
+                }
+                FeedEvent::Recalled(recall) => {
+                    let feed = &mut self.feeds[index as usize];
+                    let held_before = feed.held.len();
+                    feed.orphan(&recall.sequences);
+                    self.counts.in_flight -= (held_before - feed.held.len()) as u32;
+                }
+                FeedEvent::Detached(()) => {
+                    let feed = &mut self.feeds[index as usize];
+                    feed.turned_down = feed.phase() == Some(Phase::Attaching);
+                    self.detach(index, None);
+                }
+                FeedEvent::Dismissed(()) => {
+                    self.detach(index, None);
+                    self.dismissed = true;
+                }
+            }
+        }
+        self.letters = letters;
+    }
+
+    fn make_due(&mut self, index: u32) {
+        self.feeds[index as usize].set_phase(Phase::Due);
+        self.due.push_back(index);
+    }
+
+    fn deliver(
+        &mut self,
+        index: u32,
+        Delivery { mut frames, sequences, again }: Delivery,
+        out: &mut Vec<u8>,
+    ) {
+        if let Some(Phase::Pulling { asked }) = self.feeds[index as usize].phase() {
+            self.asked -= asked;
+        }
+        // RDY may have been lowered since the pull.
+        let room = self.counts.ready.saturating_sub(self.counts.in_flight) as usize;
+        let (taken, surplus) = sequences.split_at(room.min(sequences.len()));
+        if !surplus.is_empty() {
+            frames.truncate(frame::length_of_first(taken.len(), &frames));
+            self.speaker(index).give_back(surplus);
+        }
+        let feed = &mut self.feeds[index as usize];
+        let held_before = feed.held.len();
+        feed.held.extend(taken);
+        self.counts.in_flight += (feed.held.len() - held_before) as u32;
+        self.counts.messages += taken.len() as u64;
+        match out.is_empty() && !frames.is_empty() {
+            true => *out = frames.into(),
+            false => out.extend_from_slice(&frames),
+        }
+        match again {
+            true => self.make_due(index),
+            false => feed.set_phase(Phase::Idle),
+        }
+    }
+}
