@@ -8,7 +8,7 @@ use nsq_e2e::{Broker, Client, Host, Http, Process, Sandbox};
 use crate::LONE;
 
 /// What a broker says as it refuses to start.
-fn complaint(mut broker: Broker) -> Result<String> {
+pub fn complaint(mut broker: Broker) -> Result<String> {
     broker.process().spawn()?;
     let status = broker.process().await_exit()?;
     assert!(status.code().is_some_and(|code| code != 0), "it ended with {status}");

@@ -12,6 +12,8 @@ use snap::{read::FrameDecoder, write::FrameEncoder};
 
 /// The most plain bytes in one step, and in one of snappy's chunks.
 pub(super) const STEP_BYTES: usize = 64 << 10;
+/// pynsq disconnects if a read, which inside TLS is one record, completes no snappy chunk.
+const SENT_CHUNK_BYTES: usize = 16_000;
 
 pub(super) enum Codec {
     Snappy { encoder: Box<FrameEncoder<Vec<u8>>>, decoder: FrameDecoder<Reader<BytesMut>> },
@@ -44,7 +46,9 @@ impl Codec {
         match self {
             Self::Snappy { encoder, .. } => {
                 std::mem::swap(encoder.get_mut(), wire);
-                let written = encoder.write_all(plain).and_then(|()| encoder.flush());
+                let mut pieces = plain.chunks(SENT_CHUNK_BYTES);
+                let written =
+                    pieces.try_for_each(|it| encoder.write_all(it).and_then(|()| encoder.flush()));
                 std::mem::swap(encoder.get_mut(), wire);
                 written
             }

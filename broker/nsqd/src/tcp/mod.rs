@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{net::TcpListener, time::sleep};
 
-pub use self::producer::Producer;
+pub use self::{producer::Producer, session::target_of};
 use crate::broker::Broker;
 
 /// Accepts clients until the broker stops.

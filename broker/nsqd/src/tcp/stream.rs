@@ -18,6 +18,8 @@ use crate::tls::Tls;
 
 /// By itself, rustls makes a system call for every 4 KiB.
 const TLS_READ_BYTES: usize = 32 << 10;
+/// Takes the place of rustls's own limit, which cuts records short.
+const TLS_WRITE_BYTES: usize = 512 << 10;
 
 pub(super) enum Stream {
     Plain(TcpStream),
@@ -32,7 +34,8 @@ pub(super) enum Stream {
 impl Stream {
     pub async fn secure(&mut self, tls: &Tls) -> io::Result<()> {
         let Self::Plain(plain) = std::mem::replace(self, Self::Taken) else { return Err(gone()) };
-        let stream = tls.accept(BufReader::with_capacity(TLS_READ_BYTES, plain)).await?;
+        let mut stream = tls.accept(BufReader::with_capacity(TLS_READ_BYTES, plain)).await?;
+        stream.get_mut().1.set_buffer_limit(None);
         *self = Self::Tls { stream: Box::new(stream), unflushed: false };
         Ok(())
     }
@@ -77,9 +80,13 @@ impl Stream {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        if self.is_unflushed() {
+            ready!(self.poll_flush(context))?;
+        }
         match self {
             Self::Plain(stream) => Pin::new(stream).poll_write(context, bytes),
             Self::Tls { stream, unflushed } => {
+                let bytes = &bytes[..bytes.len().min(TLS_WRITE_BYTES)];
                 let count = ready!(Pin::new(&mut **stream).poll_write(context, bytes));
                 *unflushed = stream.get_ref().1.wants_write();
                 Poll::Ready(count)

@@ -25,6 +25,7 @@ pub struct Decoder {
     family: Family,
     /// Settled by the family at SUB, as messages under way cannot change their ids.
     binary_ids: bool,
+    closing: bool,
     batch: BatchScanner,
     /// Producers mostly repeat one topic, which then needs no second check.
     topic: Option<TopicName>,
@@ -58,11 +59,15 @@ impl Decoder {
             b"MPUB_TRACE" => self.publish(MpubTrace, line, rest, limits)?,
             b"PUB_EXT" => self.publish(PubExt, line, rest, limits)?,
             b"MPUB_EXT" => self.publish(MpubExt, line, rest, limits)?,
+            b"RDY" if self.closing => bare(Command::Nop),
             b"RDY" => bare(ready(line, limits)?),
             b"REQ" => bare(requeue(line, binary, limits)?),
             b"TOUCH" => bare(Command::Answer(line.id("TOUCH", binary)?, Answer::Touch)),
             b"NOP" => bare(Command::Nop),
-            b"CLS" => bare(Command::Close),
+            b"CLS" => {
+                self.closing = true;
+                bare(Command::Close)
+            }
             b"SUB" => bare(self.subscribe(SubscribeVerb::Sub, line)?),
             b"SUB_ORDERED" => bare(self.subscribe(SubscribeVerb::Ordered, line)?),
             b"SUB_ADVANCED" => bare(self.subscribe(SubscribeVerb::Advanced, line)?),

@@ -43,8 +43,8 @@ impl Session {
             return Err(ErrorCode::OrderIsMust
                 .because(format_args!("topic {topic} is ordered, so it needs SUB_ORDERED")));
         }
-        // Producers send no headers to a plain topic, so a filter would discard everything.
-        let has_headers = found.is_none_or(|it| !it.topic.listing.plain);
+        // SDKs neither send nor read headers on a plain topic, so a filter would discard everything.
+        let has_headers = identity.reads_headers || found.is_none_or(|it| !it.topic.listing.plain);
         let max = self.broker.limits.max_msg_timeout;
         Ok(Interest {
             topic,

@@ -17,6 +17,7 @@ use nsq_protocol::{
     identify::{Identity, Offer, Upgrade},
 };
 
+pub use self::consuming::target_of;
 use self::{
     access::Credentials,
     consuming::Consumer,
@@ -207,7 +208,7 @@ impl Session {
                 }
             }
             (Command::Ready(count), Some(subscription)) => {
-                if !subscription.counts.closing && !self.leaving {
+                if !self.leaving {
                     subscription.counts.ready = count;
                 }
             }

@@ -1,13 +1,14 @@
 //! IDENTIFY: a client's wishes, and what the server grants.
 
+mod request;
+
 use std::{ops::RangeInclusive, time::Duration};
 
-use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
+use serde::Serialize;
 use serde_json::Value;
 
-use crate::{
-    ErrorCode, Family, Filter, FilterTooLarge, Limits, ProtocolError, error::excerpt, frame,
-};
+use self::request::Request;
+use crate::{ErrorCode, Family, Filter, FilterTooLarge, Limits, ProtocolError, frame};
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(30);
 const OFF: i64 = -1;
@@ -15,45 +16,7 @@ const MAX_TAG_BYTES: usize = 100;
 /// Bounds the memory that reading a filter takes.
 const MAX_BYTES_WITH_FILTER: usize = 64 << 10;
 const MAX_LABEL_BYTES: usize = 1024;
-pub const MAX_OUTPUT_BUFFER_SIZE: i64 = 64 * 1024;
-pub const MAX_OUTPUT_BUFFER_TIMEOUT: Duration = Duration::from_secs(30);
-pub const MAX_DEFLATE_LEVEL: i64 = 6;
 const DEFAULT_DEFLATE_LEVEL: u32 = 6;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Request {
-    client_id: Option<String>,
-    hostname: Option<String>,
-    user_agent: Option<String>,
-    feature_negotiation: Option<bool>,
-    heartbeat_interval: Option<i64>,
-    output_buffer_size: Option<i64>,
-    output_buffer_timeout: Option<i64>,
-    msg_timeout: Option<i64>,
-    sample_rate: Option<i64>,
-    tls_v1: Option<bool>,
-    snappy: Option<bool>,
-    deflate: Option<bool>,
-    deflate_level: Option<i64>,
-    topology_region: Option<String>,
-    topology_zone: Option<String>,
-    short_id: Option<String>,
-    long_id: Option<String>,
-    // Any of these keys, whatever its value, marks one of the fork's clients.
-    #[serde(deserialize_with = "present")]
-    desired_tag: Option<Option<String>>,
-    #[serde(deserialize_with = "present")]
-    extend_support: Option<Option<bool>>,
-    #[serde(deserialize_with = "present")]
-    ext_filter: Option<IgnoredAny>,
-    #[serde(deserialize_with = "present")]
-    multiplexing: Option<IgnoredAny>,
-}
-
-fn present<'a, D: Deserializer<'a>, T: Deserialize<'a>>(value: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(value).map(Some)
-}
 
 /// The order and the compact form matter: one SDK searches this for substrings.
 #[derive(Serialize)]
@@ -256,18 +219,6 @@ impl Identity {
 }
 
 impl Request {
-    fn parse(json: &str) -> Result<Self, ProtocolError> {
-        // serde would read an array as the fields in order.
-        let parsed = match json.trim_start().starts_with('[') {
-            true => Err("it is an array".into()),
-            false => serde_json::from_str::<Option<Self>>(json)
-                .map_err(|it| excerpt(it.to_string().as_bytes())),
-        };
-        parsed.map(Option::unwrap_or_default).map_err(|error| {
-            ErrorCode::BadBody.because(format_args!("IDENTIFY failed to decode JSON body: {error}"))
-        })
-    }
-
     /// The size and the timeout to report. Output is flushed whenever there is no more to send,
     /// which honours any setting.
     fn output_buffer(&self, limits: &Limits) -> Result<(i64, i64), ProtocolError> {
@@ -337,6 +288,8 @@ mod tests {
         assert_eq!(identity.msg_timeout, Duration::from_secs(2));
         assert_eq!(identity.negotiate(br#"{"heartbeat_interval":-1}"#, OFFER).unwrap().0, b"OK");
         assert_eq!(identity.heartbeat, None);
+        identity.negotiate(br#"{"HostName":"any case"}"#, OFFER).unwrap();
+        assert_eq!(identity.labels.hostname, "any case");
     }
 
     #[test]

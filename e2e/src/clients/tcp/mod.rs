@@ -1,44 +1,21 @@
+mod frames;
+mod transport;
+
 use std::{
     collections::BTreeSet,
-    io::{ErrorKind, Read, Write},
+    io::ErrorKind,
     net::{SocketAddr, TcpStream},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
+use tokio_rustls::rustls::ClientConfig;
 
+pub use self::frames::{Event, Message, Position, Receipt};
+use self::{frames::Layout, transport::Transport};
 use crate::PATIENCE;
-
-/// What a broker can do next on a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Event {
-    Response(String),
-    Heartbeat,
-    Error(String),
-    Message(Message),
-    Closed,
-    /// Nothing, for as long as the caller would wait.
-    Silence,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Message {
-    pub unix_nanos: u64,
-    pub attempts: u16,
-    pub id: String,
-    pub body: Vec<u8>,
-}
-
-impl Message {
-    pub fn text(&self) -> String {
-        String::from_utf8_lossy(&self.body).into_owned()
-    }
-
-    pub fn partition(&self) -> Result<usize> {
-        Ok((u64::from_str_radix(&self.id, 16)? >> 50) as usize)
-    }
-}
 
 /// `bytes` behind their length.
 pub fn sized(bytes: impl AsRef<[u8]>) -> Vec<u8> {
@@ -57,10 +34,22 @@ pub fn with_body(line: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     [line.as_bytes(), b"\n", &sized(body)].concat()
 }
 
+/// A body of PUB_EXT or MPUB_EXT.
+pub fn with_header(header: impl ToString, body: impl AsRef<[u8]>) -> Vec<u8> {
+    let header = header.to_string();
+    [&(header.len() as u16).to_be_bytes(), header.as_bytes(), body.as_ref()].concat()
+}
+
+/// A body of PUB_TRACE or MPUB_TRACE.
+pub fn with_trace_id(trace_id: u64, body: impl AsRef<[u8]>) -> Vec<u8> {
+    [&trace_id.to_be_bytes(), body.as_ref()].concat()
+}
+
 /// A connection to a broker's TCP port.
 pub struct Client {
-    socket: TcpStream,
+    transport: Transport,
     input: Vec<u8>,
+    layout: Layout,
 }
 
 impl Client {
@@ -75,11 +64,16 @@ impl Client {
             TcpStream::connect(address).with_context(|| format!("cannot connect to {address}"))?;
         socket.set_nodelay(true)?;
         socket.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self { socket, input: Vec::new() })
+        Ok(Self { transport: Transport::new(socket), input: Vec::new(), layout: Layout::default() })
     }
 
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
-        self.socket.write_all(bytes.as_ref()).context("cannot write to the broker")
+        self.transport.send(bytes.as_ref()).context("cannot write to the broker")
+    }
+
+    /// Sends bytes that are compressed already, or should have been.
+    pub fn send_uncompressed(&mut self, bytes: &[u8]) -> Result<()> {
+        self.transport.write(bytes).context("cannot write to the broker")
     }
 
     pub fn command(&mut self, line: &str) -> Result<()> {
@@ -93,8 +87,30 @@ impl Client {
     }
 
     pub fn identify(&mut self, settings: Value) -> Result<String> {
+        self.layout.header = settings["extend_support"] == true;
         self.send(with_body("IDENTIFY", settings.to_string()))?;
         self.response().with_context(|| format!("after IDENTIFY {settings}"))
+    }
+
+    /// Identifies, and starts whatever the broker grants: TLS, then compression.
+    pub fn negotiate(
+        &mut self,
+        mut settings: Value,
+        tls: Option<Arc<ClientConfig>>,
+    ) -> Result<Value> {
+        settings["feature_negotiation"] = true.into();
+        settings["tls_v1"] = tls.is_some().into();
+        let granted: Value = serde_json::from_str(&self.identify(settings)?)?;
+        if let Some(config) = tls.filter(|_| granted["tls_v1"] == true) {
+            self.transport.start_tls(config)?;
+            self.expect_ok().context("after the TLS handshake")?;
+        }
+        if let Some(kind) = ["snappy", "deflate"].into_iter().find(|kind| granted[kind] == true) {
+            let early = std::mem::take(&mut self.input);
+            self.transport.start_compression(kind, &early, &mut self.input)?;
+            self.expect_ok().with_context(|| format!("inside {kind}"))?;
+        }
+        Ok(granted)
     }
 
     pub fn publish(&mut self, topic: &str, body: impl AsRef<[u8]>) -> Result<()> {
@@ -109,8 +125,14 @@ impl Client {
     }
 
     pub fn subscribe(&mut self, topic: &str, channel: &str, ready: u32) -> Result<()> {
-        self.command(&format!("SUB {topic} {channel}"))?;
-        self.expect_ok().with_context(|| format!("after SUB {topic} {channel}"))?;
+        self.subscribe_with(&format!("SUB {topic} {channel}"), ready)
+    }
+
+    /// `line` is a whole SUB, SUB_ORDERED or SUB_ADVANCED.
+    pub fn subscribe_with(&mut self, line: &str, ready: u32) -> Result<()> {
+        self.layout.position = line.starts_with("SUB_");
+        self.command(line)?;
+        self.expect_ok().with_context(|| format!("after {line}"))?;
         self.ready(ready)
     }
 
@@ -119,17 +141,25 @@ impl Client {
     }
 
     pub fn finish(&mut self, message: &Message) -> Result<()> {
-        self.command(&format!("FIN {}", message.id))
+        self.send([&b"FIN "[..], &message.wire_id, b"\n"].concat())
     }
 
     pub fn requeue(&mut self, message: &Message, delay: Duration) -> Result<()> {
-        self.command(&format!("REQ {} {}", message.id, delay.as_millis()))
+        let end = format!(" {}\n", delay.as_millis());
+        self.send([&b"REQ "[..], &message.wire_id, end.as_bytes()].concat())
     }
 
     pub fn response(&mut self) -> Result<String> {
         match self.next(PATIENCE)? {
             Event::Response(text) => Ok(text),
             other => bail!("expected a response, got {other:?}"),
+        }
+    }
+
+    pub fn receipt(&mut self) -> Result<Receipt> {
+        match self.next(PATIENCE)? {
+            Event::Receipt(receipt) => Ok(receipt),
+            other => bail!("expected a receipt, got {other:?}"),
         }
     }
 
@@ -214,12 +244,11 @@ impl Client {
 
     /// The next event, heartbeats included and unanswered.
     pub fn read_event(&mut self, deadline: Instant) -> Result<Event> {
-        let mut chunk = [0; 16 * 1024];
         loop {
             if let Some((size, rest)) = self.input.split_first_chunk()
                 && let Some(frame) = rest.get(..u32::from_be_bytes(*size) as usize)
             {
-                let (event, used) = (decode(frame), size.len() + frame.len());
+                let (event, used) = (self.layout.decode(frame), size.len() + frame.len());
                 self.input.drain(..used);
                 return event;
             }
@@ -227,28 +256,11 @@ impl Client {
             if left.is_zero() {
                 return Ok(Event::Silence);
             }
-            self.socket.set_read_timeout(Some(left))?;
-            match self.socket.read(&mut chunk).map_err(|error| error.kind()) {
+            match self.transport.receive(&mut self.input, left).map_err(|error| error.kind()) {
                 Ok(0) | Err(ErrorKind::ConnectionReset) => return Ok(Event::Closed),
-                Ok(count) => self.input.extend_from_slice(&chunk[..count]),
-                Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Ok(_) | Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 Err(kind) => bail!("cannot read from the broker: {kind}"),
             }
         }
     }
-}
-
-fn decode(frame: &[u8]) -> Result<Event> {
-    Ok(match frame {
-        b"\0\0\0\0_heartbeat_" => Event::Heartbeat,
-        [0, 0, 0, 0, text @ ..] => Event::Response(str::from_utf8(text)?.into()),
-        [0, 0, 0, 1, text @ ..] => Event::Error(str::from_utf8(text)?.into()),
-        [0, 0, 0, 2, payload @ ..] if payload.len() > 26 => Event::Message(Message {
-            unix_nanos: u64::from_be_bytes(payload[..8].try_into()?),
-            attempts: u16::from_be_bytes(payload[8..10].try_into()?),
-            id: str::from_utf8(&payload[10..26])?.into(),
-            body: payload[26..].into(),
-        }),
-        _ => bail!("malformed frame {}", frame.escape_ascii()),
-    })
 }
