@@ -15,7 +15,7 @@ use nsq_e2e::{Etcd, Host, Http, Process, Sandbox, eventually};
 use super::{Setup, nsq::Servers, nsqio::Nsqio};
 use crate::{
     job::Usage,
-    wire::{Nsq, TOPIC},
+    wire::{CHANNEL, Nsq, TOPIC},
 };
 
 const LOOKUP_TCP_PORT: u16 = 14160;
@@ -76,7 +76,13 @@ impl Youzan {
             self.leader = leader.with_context(|| format!("no leader in {found}"))?;
             self.check_undisturbed()?;
             self.brokers[self.leader].create_channel()
-        })
+        })?;
+        if usage.is_ordered() {
+            // Left to the first SUB_ORDERED, this would take back a message that is in flight.
+            let channel = format!("topic={TOPIC}&channel={CHANNEL}&partition=0");
+            self.front().1.order(&format!("/channel/setorder?{channel}&order=true"))?;
+        }
+        Ok(())
     }
 }
 
