@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use nsq_e2e::{Broker, Position, batch, numbered, with_body, with_header, with_trace_id};
+use nsq_e2e::{Broker, Cluster, Position, batch, numbered, with_body, with_header, with_trace_id};
 use serde_json::json;
 
 use super::{ORDERED, consumer, strings};
@@ -178,6 +178,22 @@ fn internal_create_topic_grows_a_topic_to_hold_the_partition() -> Result<()> {
     ] {
         client.command(&format!("INTERNAL_CREATE_TOPIC {rest}"))?;
         client.expect_error(code)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn internal_create_topic_has_the_partition_led_by_the_broker_that_was_asked() -> Result<()> {
+    let cluster = Cluster::start(4)?;
+    let mut producer = cluster[3].connect()?;
+    for partition in 0..4 {
+        producer.command(&format!("INTERNAL_CREATE_TOPIC t {partition}"))?;
+        producer.expect_ok()?;
+        producer.call(&format!("PUB t {partition}"), "here")?;
+    }
+    for partition in 0..4 {
+        let mut client = consumer(&cluster[3], json!({}), &format!("SUB t c {partition}"))?;
+        assert_eq!(client.message()?.partition()?, partition);
     }
     Ok(())
 }
