@@ -18,11 +18,9 @@ pub fn read_token(path: &Path) -> io::Result<String> {
 
 impl Call<'_> {
     pub(super) fn require_admin(&self) -> Result<(), Failure> {
-        let (options, ip) = (&self.broker.options, self.client.ip().to_canonical());
-        let trusted = options.admin_trusted_network.iter().any(|network| network.contains(&ip))
-            || (options.admin_token_file.is_none() && ip.is_loopback());
+        let options = &self.broker.options;
         // Any web page can make a browser at a trusted address send a POST, but not without `Origin`.
-        if trusted && !self.head.headers.contains_key(header::ORIGIN) {
+        if options.trusts(self.client.ip()) && !self.head.headers.contains_key(header::ORIGIN) {
             return Ok(());
         }
         let Some(path) = &options.admin_token_file else {

@@ -1,18 +1,20 @@
 //! Calls about single messages and places in the log.
 
 use nsq_cluster::TopicName;
-use nsq_log::{Offset, Sequence, Timestamp};
+use nsq_log::{Offset, Sequence};
 use nsq_partition::Target;
-use nsq_protocol::MessageId;
+use nsq_protocol::{MessageId, Start};
 use serde_json::{Value, json};
 
 use super::{Call, Failure, Reply, channels, topics};
 use crate::{
     door::{self, Refused},
     peer::TraceQuery,
+    tcp::target_of,
 };
 
 const MAX_POSITION_BYTES: usize = 256;
+const MAX_UNIX_SECONDS: u64 = 10_000_000_000;
 const REDRIVE_CHANNEL: &str = "redrive";
 
 /// `id` is what stock clients see, and `msgid` the fork's decimal number.
@@ -31,30 +33,26 @@ pub(super) async fn set_offset(call: &Call<'_>) -> Result<Reply, Failure> {
     let (name, channel) = call.topic_and_channel()?;
     call.require_admin()?;
     let body = call.body(MAX_POSITION_BYTES, "INVALID_OFFSET").await?;
-    let text = String::from_utf8_lossy(body.trim_ascii());
-    if text.is_empty() {
-        return Err(Failure::bad_request("MSG_EMPTY").in_forks_words());
-    }
-    let target = parse_target(&text).ok_or_else(|| {
-        let forms = "timestamp:SECONDS, virtual_queue:OFFSET, msgcount:NUMBER or special:-1";
-        Failure::bad_request("INVALID_OFFSET").because(format_args!("send {forms}, not {text:?}"))
-    })?;
+    let target = position(body.trim_ascii())?;
     call.broker.store.current_topic(&name).await?;
     call.broker.seek(&name, &channel, call.partition()?, target).await?;
     call.log_change();
     Ok(Reply::Empty)
 }
 
-fn parse_target(text: &str) -> Option<Target> {
-    let (kind, value) = text.split_once(':')?;
-    let number = || value.parse::<u64>().ok();
-    Some(match kind {
-        "timestamp" => Target::Time(Timestamp(number()?.checked_mul(1_000_000_000)?)),
-        "virtual_queue" => Target::Offset(Offset(number()?)),
-        "msgcount" => Target::Sequence(Sequence(number()?)),
-        "special" if value == "-1" => Target::End,
-        _ => return None,
-    })
+fn position(text: &[u8]) -> Result<Target, Failure> {
+    if text.is_empty() {
+        return Err(Failure::bad_request("MSG_EMPTY").in_forks_words());
+    }
+    let invalid = Failure::bad_request("INVALID_OFFSET");
+    match Start::parse(text).map_err(|error| error.text) {
+        // Milliseconds would mean the end, and discard all that the channel has.
+        Ok(Start::UnixSeconds(time)) if time > MAX_UNIX_SECONDS => {
+            Err(invalid.because("give the timestamp in seconds"))
+        }
+        Ok(start) => Ok(target_of(start)),
+        Err(why) => Err(invalid.because(why)),
+    }
 }
 
 pub(super) async fn get(call: &Call<'_>) -> Result<Reply, Failure> {

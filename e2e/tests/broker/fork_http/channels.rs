@@ -33,7 +33,7 @@ fn a_channel_moves_to_each_kind_of_position() -> Result<()> {
     assert_eq!(http.backlog(LONE)?, Backlog::default());
 
     seek("")?.refused(406, "MSG_EMPTY")?;
-    let bad = ["3", "msgcount:-3", "special:0", "line:3", "timestamp:99999999999999"];
+    let bad = ["3", "msgcount:-3", "special:0", "line:3", "timestamp:1500000000000"];
     bad.into_iter().try_for_each(|position| seek(position)?.refused(400, "INVALID_OFFSET"))
 }
 
