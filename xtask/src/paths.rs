@@ -8,8 +8,11 @@ use std::{
 use anyhow::{Context, Result};
 
 pub const CHART: &str = "charts/nsq-operator";
+pub const CLIENT_DRIVERS: &str = "e2e/clients/drivers";
 pub const KUBE_LAB: &str = "e2e/kube-lab/kube-lab";
 pub const KUBERNETES_TEST: &str = "e2e/kubernetes";
+/// Each has a `requirements.txt`, and settings for ruff and mypy.
+pub const PYTHON_PROJECTS: [&str; 2] = [KUBERNETES_TEST, CLIENT_DRIVERS];
 
 pub fn root() -> PathBuf {
     // `cargo run` sets the variable. The built-in value is stale if the tree has moved.

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsString,
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -20,6 +21,9 @@ use crate::{
     tools,
 };
 
+/// The one test target that cargo leaves out unless it is named.
+const CLIENTS_TARGET: [&str; 2] = ["--test", "clients"];
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Stage {
     /// rustfmt
@@ -28,6 +32,8 @@ pub enum Stage {
     Shell,
     /// ruff and mypy
     Python,
+    /// ESLint
+    Javascript,
     /// helm lint
     Chart,
     /// clippy, on tests too, with warnings denied
@@ -36,6 +42,8 @@ pub enum Stage {
     Crds,
     /// Unit tests, and process-level tests with a real etcd
     Rust,
+    /// pynsq, gnsq and nsqjs against real brokers
+    Clients,
     /// The operator and brokers on a real Kubernetes cluster
     Kubernetes,
 }
@@ -85,31 +93,62 @@ impl Stage {
                 .args([".ci/run", paths::KUBE_LAB, "e2e/kube-lab/init"])
                 .run(),
             Self::Python => lint_python(),
+            Self::Javascript => lint_javascript(),
             Self::Chart => command(tools::helm()?)
                 .args(["lint", "--strict", paths::CHART])
                 .arg("--set=image.repository=nsq-operator,nsqd.image.repository=nsqd")
                 .run(),
-            Self::Clippy => {
-                build::workspace("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run()
-            }
+            Self::Clippy => clippy(&["--all-targets"]).and(clippy(&CLIENTS_TARGET)),
             Self::Crds => crds::check(),
-            Self::Rust => build::workspace("test")?
-                .arg("--no-fail-fast")
-                .env("ETCD", tools::etcd()?)
-                .env("NSQD", build::debug("nsqd")?)
-                .run(),
+            Self::Rust => tools::faketime().and_then(|()| cargo_test()?.run()),
+            Self::Clients => test_clients(),
             Self::Kubernetes => test_on_kubernetes(pytest_args),
         }
     }
 }
 
+fn clippy(targets: &[&str]) -> Result<()> {
+    build::workspace("clippy")?.args(targets).args(["--", "-D", "warnings"]).run()
+}
+
+fn cargo_test() -> Result<Command> {
+    let mut test = build::workspace("test")?;
+    test.arg("--no-fail-fast").env("ETCD", tools::etcd()?).env("NSQD", build::debug("nsqd")?);
+    Ok(test)
+}
+
 fn lint_python() -> Result<()> {
     let python = tools::python()?;
-    let folder = paths::root().join(paths::KUBERNETES_TEST);
-    let checks: [&[&str]; 3] = [&["ruff", "format", "--diff"], &["ruff", "check"], &["mypy"]];
-    checks
-        .iter()
-        .try_for_each(|check| command(&python).arg("-m").args(*check).current_dir(&folder).run())
+    for project in paths::PYTHON_PROJECTS {
+        for check in [&["ruff", "format", "--diff"][..], &["ruff", "check"], &["mypy"]] {
+            command(&python)
+                .arg("-m")
+                .args(check)
+                .current_dir(paths::root().join(project))
+                .run()?;
+        }
+    }
+    Ok(())
+}
+
+fn lint_javascript() -> Result<()> {
+    let node = tools::node()?;
+    command(node.interpreter)
+        .arg(node.modules.join(".bin/eslint"))
+        .arg("--max-warnings=0")
+        .env("NODE_PATH", node.modules)
+        .current_dir(paths::root().join(paths::CLIENT_DRIVERS))
+        .run()
+}
+
+fn test_clients() -> Result<()> {
+    let node = tools::node()?;
+    cargo_test()?
+        .args(CLIENTS_TARGET)
+        .env("PYTHON", tools::python()?)
+        .env("NODE", node.interpreter)
+        .env("NODE_PATH", node.modules)
+        .run()
 }
 
 fn test_on_kubernetes(pytest_args: &[OsString]) -> Result<()> {

@@ -4,6 +4,7 @@
 
 use std::{
     env, fs,
+    hash::{DefaultHasher, Hash, Hasher},
     path::{self, Path, PathBuf},
     process::Command,
 };
@@ -18,6 +19,7 @@ use crate::{
 /// kube-lab's pins, so that every task uses the same etcd, Helm and kubectl.
 const LAB_PACKAGES: &str = include_str!("../../e2e/kube-lab/conda-packages.txt");
 const KIND_PACKAGE: &str = "kubernetes-kind=0.31.0";
+const NODE_PACKAGE: &str = "nodejs=22.22.3";
 
 pub fn protoc() -> Result<()> {
     // Debian packages protoc's well-known types apart from it, and etcd-client imports them.
@@ -27,6 +29,15 @@ pub fn protoc() -> Result<()> {
     };
     if env::var_os("PROTOC").is_none() && !find("protoc").is_some_and(works) {
         apt_install("protoc", &["protobuf-compiler", "libprotobuf-dev"])?;
+    }
+    Ok(())
+}
+
+/// The library with which a test sets a broker's clock.
+pub fn faketime() -> Result<()> {
+    let mut architectures = fs::read_dir("/usr/lib")?.flatten();
+    if !architectures.any(|folder| folder.path().join("faketime/libfaketimeMT.so.1").is_file()) {
+        apt_install("libfaketime", &["libfaketime"])?;
     }
     Ok(())
 }
@@ -73,18 +84,47 @@ pub fn nats_server() -> Result<PathBuf> {
     Ok(folder.join("usr/sbin/nats-server"))
 }
 
-/// An interpreter that has pynsq, pytest, ruff and mypy.
+/// An interpreter that has the Python clients, pytest, ruff and mypy.
 pub fn python() -> Result<PathBuf> {
-    let file = paths::root().join(paths::KUBERNETES_TEST).join("requirements.txt");
-    let packages = fs::read_to_string(&file)?.trim().replace('\n', " ");
-    let folder = install_once("python", &format!("{packages} from PyPI"), |folder| {
+    let mut packages = Vec::new();
+    for project in paths::PYTHON_PROJECTS {
+        let pins = fs::read_to_string(paths::root().join(project).join("requirements.txt"))?;
+        packages.extend(pins.lines().map(str::to_owned));
+    }
+    let folder = install_once("python", &format!("{} from PyPI", packages.join(" ")), |folder| {
         if !command("python3").args(["-c", "import ensurepip"]).succeeds() {
             apt_install("Python's venv module", &["python3-venv"])?;
         }
         command("python3").args(["-m", "venv"]).arg(folder).run()?;
-        command(folder.join("bin/pip")).args(["install", "--quiet", "-r"]).arg(&file).run()
+        command(folder.join("bin/pip")).args(["install", "--quiet"]).args(&packages).run()
     })?;
     Ok(folder.join("bin/python"))
+}
+
+pub struct Node {
+    pub interpreter: PathBuf,
+    /// For `NODE_PATH`. It holds nsqjs and ESLint.
+    pub modules: PathBuf,
+}
+
+pub fn node() -> Result<Node> {
+    let interpreter = conda("node", NODE_PACKAGE)?;
+    let project = paths::root().join(paths::CLIENT_DRIVERS);
+    let mut lock = DefaultHasher::new();
+    fs::read(project.join("package-lock.json"))?.hash(&mut lock);
+    let contents = format!("nsqjs and ESLint from npm (lock file {:x})", lock.finish());
+    let folder = install_once("npm", &contents, |folder| {
+        paths::make_empty(folder)?;
+        for file in ["package.json", "package-lock.json"] {
+            fs::copy(project.join(file), folder.join(file))?;
+        }
+        command(&interpreter)
+            .arg(interpreter.with_file_name("npm"))
+            .args(["ci", "--silent", "--ignore-scripts", "--no-audit", "--no-fund"])
+            .current_dir(folder)
+            .run()
+    })?;
+    Ok(Node { interpreter, modules: folder.join("node_modules") })
 }
 
 fn lab_pin(package: &str) -> &'static str {
