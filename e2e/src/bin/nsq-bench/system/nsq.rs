@@ -28,6 +28,11 @@ pub trait Servers {
     /// The TCP and HTTP ports of the broker that clients use.
     fn front(&self) -> (SocketAddr, Http);
 
+    /// The TCP port of a partition's leader.
+    fn leader_address(&self, _partition: usize) -> Result<SocketAddr> {
+        Ok(self.front().0)
+    }
+
     /// The HTTP ports whose `/stats` add up to the state of the channel.
     fn reporters(&self) -> Vec<Http> {
         vec![self.front().1]
@@ -68,7 +73,11 @@ impl<S: Servers> NsqDeployment<S> {
     }
 
     fn connect(&self) -> Result<Link> {
-        let mut socket = dial(self.servers.front().0)?;
+        self.connect_to(self.servers.front().0)
+    }
+
+    fn connect_to(&self, address: SocketAddr) -> Result<Link> {
+        let mut socket = dial(address)?;
         socket.write_all(b"  V2")?;
         socket.write_all(&with_body("IDENTIFY", self.wire.settings().to_string()))?;
         let granted: Value = serde_json::from_slice(&read_reply(&mut socket)?)?;
@@ -141,7 +150,11 @@ impl<S: Servers> Deployment for NsqDeployment<S> {
 
     fn connect_consumers(&mut self) -> Result<Vec<Link>> {
         self.servers.settle()?;
-        (0..self.wire.usage.consumers()).map(|_| self.connect()).collect()
+        let connect = |number| match self.wire.usage {
+            Usage::Ordered(_) => self.connect_to(self.servers.leader_address(number)?),
+            _ => self.connect(),
+        };
+        (0..self.wire.usage.consumers()).map(connect).collect()
     }
 
     fn drain(&mut self, links: &mut [Link], body: &Body, serials: Range<u64>) -> Result<()> {

@@ -128,6 +128,10 @@ impl Servers for ReplicatedNsqd {
         (broker.tcp_address(), broker.http())
     }
 
+    fn leader_address(&self, partition: usize) -> Result<SocketAddr> {
+        Ok(self.cluster[self.cluster.leader(self.topic, partition)?].tcp_address())
+    }
+
     fn reporters(&self) -> Vec<Http> {
         self.cluster.brokers().iter().map(Broker::http).collect()
     }
