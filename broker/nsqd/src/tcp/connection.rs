@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use super::{
+    linger::Linger,
     session::{Errand, Progress, Session},
     socket::{Socket, Transfer},
 };
@@ -53,6 +54,7 @@ impl Connection {
         let mut interval = self.session.heartbeat();
         let mut beat = pin!(sleep(interval.unwrap_or(TIDY_INTERVAL)));
         let mut silent_beats = 0;
+        let (mut linger, mut wrote) = (Linger::default(), false);
         loop {
             let hungry = self.run_commands(broker).await?;
             self.session.exchange(&mut self.socket.output);
@@ -62,6 +64,13 @@ impl Connection {
             if interval != self.session.heartbeat() && !self.session.is_leaving() {
                 interval = self.session.heartbeat();
                 beat.as_mut().reset(Instant::now() + interval.unwrap_or(TIDY_INTERVAL));
+            }
+            if std::mem::take(&mut wrote)
+                && hungry
+                && self.socket.output.is_empty()
+                && !self.session.owes_replies()
+            {
+                linger.wait_for_answer(&self.socket.stream);
             }
             tokio::select! {
                 biased;
@@ -81,8 +90,11 @@ impl Connection {
                 }
                 event = self.session.next_event() => self.session.handle(event, &mut self.socket.output),
                 transfer = self.socket.transfer(hungry && !self.ended) => match transfer? {
-                    Transfer::Wrote => {}
-                    Transfer::Read => silent_beats = 0,
+                    Transfer::Wrote => wrote = true,
+                    Transfer::Read => {
+                        silent_beats = 0;
+                        linger.heard();
+                    }
                     Transfer::Ended => self.ended = true,
                 },
                 () = &mut stopping, if !self.session.is_leaving() => {

@@ -2,6 +2,7 @@
 
 mod compression;
 mod connection;
+mod linger;
 mod producer;
 mod session;
 mod socket;

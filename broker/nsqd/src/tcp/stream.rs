@@ -47,6 +47,16 @@ impl Stream {
         }
     }
 
+    /// Asks the kernel, as the runtime learns of input only when it looks for events.
+    pub fn has_input(&self) -> bool {
+        let socket = match self {
+            Self::Plain(stream) => stream,
+            Self::Tls { stream, .. } => stream.get_ref().0.get_ref(),
+            Self::Taken => return false,
+        };
+        rustix::io::ioctl_fionread(socket).is_ok_and(|bytes| bytes > 0)
+    }
+
     /// Reads about `wanted` bytes at most. 0 is the end.
     pub fn poll_read(
         &mut self,
