@@ -57,8 +57,11 @@ pub(super) fn read(
     let mut given = from_variables(&command, variables, &mut remarks)?;
     given.extend(flags);
     let path = given.get("config").and_then(|it| it.values.last()).filter(|it| !it.is_empty());
-    for (flag, keyed) in path.map(|path| from_file(&command, path)).transpose()?.unwrap_or_default()
-    {
+    let file = path.map(|path| from_file(&command, path)).transpose()?;
+    if file.as_ref().is_some_and(Layer::is_empty) {
+        remarks.push("the --config file has no settings".into());
+    }
+    for (flag, keyed) in file.unwrap_or_default() {
         match (given.get(&flag), &keyed.origin) {
             (None, _) => drop(given.insert(flag, keyed)),
             // An image's variables are easily overlooked.

@@ -16,8 +16,8 @@ pub(super) const STEP_BYTES: usize = 64 << 10;
 const SENT_CHUNK_BYTES: usize = 16_000;
 
 pub(super) enum Codec {
-    Snappy { encoder: Box<FrameEncoder<Vec<u8>>>, decoder: FrameDecoder<Reader<BytesMut>> },
-    Deflate { encoder: Compress, decoder: Decompress, expanded: Vec<u8> },
+    Snappy { encoder: Box<FrameEncoder<Vec<u8>>>, decoder: Box<FrameDecoder<Reader<BytesMut>>> },
+    Deflate { encoder: Box<Compress>, decoder: Decompress, expanded: Vec<u8> },
 }
 
 pub(super) enum Step {
@@ -31,10 +31,10 @@ impl Codec {
         match compression {
             Compression::Snappy => Self::Snappy {
                 encoder: Box::new(FrameEncoder::new(Vec::new())),
-                decoder: FrameDecoder::new(BytesMut::new().reader()),
+                decoder: Box::new(FrameDecoder::new(BytesMut::new().reader())),
             },
             Compression::Deflate { level } => Self::Deflate {
-                encoder: Compress::new(flate2::Compression::new(level), false),
+                encoder: Box::new(Compress::new(flate2::Compression::new(level), false)),
                 decoder: Decompress::new(false),
                 expanded: Vec::with_capacity(STEP_BYTES),
             },

@@ -24,7 +24,7 @@ pub(super) struct Transport {
 enum Compression {
     /// With the bytes of a chunk that has not come whole.
     Snappy(Box<FrameEncoder<Vec<u8>>>, Vec<u8>),
-    Deflate(DeflateEncoder<Vec<u8>>, DeflateDecoder<Vec<u8>>),
+    Deflate(Box<DeflateEncoder<Vec<u8>>>, Box<DeflateDecoder<Vec<u8>>>),
 }
 
 impl Transport {
@@ -47,8 +47,8 @@ impl Transport {
         let compression = match kind {
             "snappy" => Compression::Snappy(FrameEncoder::new(Vec::new()).into(), Vec::new()),
             _ => Compression::Deflate(
-                DeflateEncoder::new(Vec::new(), flate2::Compression::fast()),
-                DeflateDecoder::new(Vec::new()),
+                DeflateEncoder::new(Vec::new(), flate2::Compression::fast()).into(),
+                DeflateDecoder::new(Vec::new()).into(),
             ),
         };
         self.compression.insert(compression.into()).expand(early, plain)
@@ -91,7 +91,7 @@ impl Compression {
     fn compress(&mut self, plain: &[u8]) -> Result<Vec<u8>> {
         Ok(std::mem::take(match self {
             Self::Snappy(encoder, _) => pass(&mut **encoder, plain)?.get_mut(),
-            Self::Deflate(encoder, _) => pass(encoder, plain)?.get_mut(),
+            Self::Deflate(encoder, _) => pass(&mut **encoder, plain)?.get_mut(),
         }))
     }
 
@@ -108,7 +108,7 @@ impl Compression {
                     partial.drain(..chunk.len());
                 }
             }
-            Self::Deflate(_, decoder) => plain.append(pass(decoder, compressed)?.get_mut()),
+            Self::Deflate(_, decoder) => plain.append(pass(&mut **decoder, compressed)?.get_mut()),
         }
         Ok(())
     }
