@@ -45,11 +45,13 @@ pub async fn run_balancer(store: Store, config: BalancerConfig) {
     loop {
         let view = views.borrow_and_update().clone();
         let status = statuses.borrow().clone();
+        let began = Instant::now();
         if let Err(error) = balancer.round(view, status).await {
             tracing::warn!(%error, "the balancer will try again");
             sleep(TICK).await;
         }
-        sleep(SHORTEST_PAUSE).await;
+        // Planning a large cluster takes a while, and must leave the processor to its host.
+        sleep((4 * began.elapsed()).clamp(SHORTEST_PAUSE, TICK)).await;
         tokio::time::timeout(TICK, views.changed()).await.ok();
     }
 }

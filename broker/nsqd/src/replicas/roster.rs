@@ -64,8 +64,12 @@ impl Roster {
         if view.cluster_uid != self.seen.cluster_uid {
             return tracing::error!("the metadata is no longer this cluster's, and is ignored");
         }
+        // Both are sorted by name, and nearly all entries are the same.
+        let seen = self.seen.clone();
+        let mut before = seen.topics.iter().peekable();
         for (name, topic) in &view.topics {
-            if self.seen.topics.get(name).is_none_or(|seen| !Arc::ptr_eq(seen, topic)) {
+            while before.next_if(|(old, was)| !Arc::ptr_eq(was, topic) && *old <= name).is_some() {}
+            if before.next_if(|(_, was)| Arc::ptr_eq(was, topic)).is_none() {
                 self.apply_topic(topic, recovering);
             }
         }

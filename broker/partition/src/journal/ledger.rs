@@ -94,7 +94,8 @@ impl Ledger {
         self.epochs.last().map_or(Epoch(0), |start| start.epoch)
     }
 
-    pub fn apply(&mut self, batch: &Batch<'_>) {
+    /// Moves past a batch without looking into it.
+    pub fn pass(&mut self, batch: &Batch<'_>) {
         let header = &batch.header;
         if header.epoch > self.last_epoch() {
             self.epochs.push(EpochStart { epoch: header.epoch, offset: header.offset });
@@ -106,6 +107,11 @@ impl Ledger {
             self.gap.get_or_insert(Position { offset: header.offset, ..self.next });
         }
         self.next = Position { sequence: header.next_sequence(), offset: batch.end() };
+    }
+
+    pub fn apply(&mut self, batch: &Batch<'_>) {
+        self.pass(batch);
+        let header = &batch.header;
         match header.kind {
             Kind::Messages => self.apply_messages(batch),
             Kind::Moved => self.apply_moved(batch),

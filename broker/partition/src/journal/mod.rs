@@ -108,12 +108,14 @@ impl<S: Storage> Journal<S> {
     /// Starts a new segment.
     pub fn roll(&mut self, stamp: Stamp) {
         let snapshot = Record::Snapshot(self.ledger.take_snapshot(stamp.epoch));
-        for (index, fragment) in snapshot.into_fragments().iter().enumerate() {
-            self.stage(
-                Header { starts_segment: index == 0, ..self.header(Kind::Record, stamp) },
-                fragment,
-            );
+        let start = self.end();
+        // The ledger is what the snapshot says, so reading that back would only double its memory.
+        for (index, fragment) in snapshot.into_fragments().enumerate() {
+            let header = Header { starts_segment: index == 0, ..self.header(Kind::Record, stamp) };
+            header.put(&fragment, &mut self.staged);
+            self.ledger.pass(&Batch { header, payload: &fragment });
         }
+        (self.ledger.snapshot, self.ledger.gap) = (Some(start..self.end()), None);
     }
 
     pub fn record(&mut self, record: Record, stamp: Stamp) {

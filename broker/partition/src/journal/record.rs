@@ -172,14 +172,14 @@ pub(crate) struct Progress {
 }
 
 impl Record {
-    pub fn into_fragments(self) -> Vec<Vec<u8>> {
+    pub fn into_fragments(self) -> impl Iterator<Item = Vec<u8>> {
         let bytes = Envelope { record: Some(self) }.encode_to_vec();
         let last = bytes.len().div_ceil(FRAGMENT_BYTES) - 1;
-        let fragment = |(index, chunk)| {
+        (0..=last).map(move |index| {
             let marks = u8::from(index == 0) * FIRST + u8::from(index == last) * LAST;
-            [&[marks][..], chunk].concat()
-        };
-        bytes.chunks(FRAGMENT_BYTES).enumerate().map(fragment).collect()
+            let rest = &bytes[index * FRAGMENT_BYTES..];
+            [&[marks][..], &rest[..rest.len().min(FRAGMENT_BYTES)]].concat()
+        })
     }
 }
 
