@@ -112,7 +112,7 @@ impl Topic {
         })
     }
 
-    pub(crate) fn dead_letter_topics(&self) -> BTreeSet<&TopicName> {
+    pub fn dead_letter_topics(&self) -> BTreeSet<&TopicName> {
         let policies = self.channels.values().map(|channel| &channel.policy);
         policies.filter_map(|policy| Some(&policy.dead_letters.as_ref()?.topic)).collect()
     }

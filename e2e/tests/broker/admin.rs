@@ -107,6 +107,47 @@ fn a_trusted_network_admits_tools_but_not_web_pages() -> Result<()> {
 }
 
 #[test]
+fn a_page_that_points_its_own_name_at_loopback_is_no_admin() -> Result<()> {
+    let broker = broker_with(LONE)?;
+    broker.connect()?.publish("orders", "private")?;
+    let path = "/message/get?topic=orders&msgid=1";
+    broker.http().header("Host", "rebound.example").get(path)?.refused(403, "FORBIDDEN")?;
+    broker.http().header("Host", "localhost:4151").get(path)?.success().map(drop)
+}
+
+#[test]
+fn with_creation_on_first_use_off_only_an_admin_creates() -> Result<()> {
+    let flags = ["--auto-create-topics=false", "--auto-create-channels=false"];
+    let broker = Broker::lone(&flags)?;
+    broker.create_topic(LONE)?;
+    for port in [broker.http(), broker.lookup()] {
+        let stranger = port.header("Origin", "https://example.com");
+        for path in ["/topic/create?topic=new", "/channel/create?topic=orders&channel=new"] {
+            stranger.post(path, b"")?.refused(403, "FORBIDDEN")?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_lookup_port_is_no_way_around_required_tls() -> Result<()> {
+    let certificates = nsq_e2e::Certificates::new()?;
+    let flags = certificates.broker_flags();
+    let flags: Vec<_> = flags.iter().map(String::as_str).chain(["--tls-required"]).collect();
+    let mut broker = Broker::new(&Sandbox::for_test()?, "nsqd", &flags)?;
+    let stranger = broker.lookup().header("Origin", "https://example.com");
+    broker.process().spawn()?;
+    broker.process().await_ready(|| stranger.get("/ping")?.success().map(drop))?;
+
+    for path in ["/topic/create?topic=new", "/channel/create?topic=new&channel=c"] {
+        stranger.post(path, b"")?.refused(403, "FORBIDDEN")?;
+    }
+    stranger.get("/lookup?topic=new&access=w")?;
+    assert_eq!(stranger.read("/topics")?["topics"], json!([]));
+    Ok(())
+}
+
+#[test]
 fn the_token_permits_changing_and_deleting() -> Result<()> {
     let broker = broker_with_token(&[])?;
     for port in [broker.http(), broker.lookup()] {

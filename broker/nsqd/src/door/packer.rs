@@ -87,6 +87,9 @@ impl Packer {
         let by_unique = unique.filter(|_| !(self.ordered && self.named.is_some()));
         let key_digest = key.map(header::digest).or(by_unique).map(|digest| digest as u64);
         let place = key_digest.map(|digest| self.partitions.map_or(digest, |count| digest % count));
+        // All that go to one partition share a draft, which keeps their order.
+        let place =
+            place.or(self.named.map(u64::from)).or((self.partitions == Some(1)).then_some(0));
         let (payload, draft) = self
             .drafts
             .entry(place)

@@ -1,12 +1,16 @@
 //! Who may destroy data, change settings, read bodies and publish.
 
-use std::{fs, io, path::Path};
+use std::{fs, io, net::IpAddr, path::Path};
 
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, header, uri::Authority};
+use nsq_cluster::Registration;
 use subtle::ConstantTimeEq;
 
 use super::{Call, Failure};
-use crate::auth::{Caller, Grants};
+use crate::{
+    auth::{Caller, Grants},
+    options::TlsRequired,
+};
 
 /// Read at every call, so that it can be rotated.
 pub fn read_token(path: &Path) -> io::Result<String> {
@@ -18,23 +22,52 @@ pub fn read_token(path: &Path) -> io::Result<String> {
 
 impl Call<'_> {
     pub(super) fn require_admin(&self) -> Result<(), Failure> {
-        let options = &self.broker.options;
-        // Any web page can make a browser at a trusted address send a POST, but not without `Origin`.
-        if options.trusts(self.client.ip()) && !self.head.headers.contains_key(header::ORIGIN) {
+        if self.is_trusted_by_address() {
             return Ok(());
         }
-        let Some(path) = &options.admin_token_file else {
+        if self.broker.options.admin_token_file.is_none() {
             let why = "with no --admin-token-file, only programs on loopback or in an \
                        --admin-trusted-network may make this call";
             return Err(Failure::forbidden("FORBIDDEN").because(why));
+        }
+        let why = "this call needs the admin token, as `Authorization: Bearer TOKEN`";
+        self.bears_token()?.then_some(()).ok_or_else(|| unauthorized("UNAUTHORIZED").because(why))
+    }
+
+    /// A web page can make a browser at a trusted address call us. It cannot hide its `Origin`,
+    /// except by pointing a name of its own at loopback, which shows in `Host`.
+    fn is_trusted_by_address(&self) -> bool {
+        let (ip, headers) = (self.client.ip(), &self.head.headers);
+        let Registration { hostname, broadcast_address, .. } = &self.broker.registration;
+        let is_ours = |host: Authority| {
+            host.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+                || ["localhost", hostname, broadcast_address]
+                    .iter()
+                    .any(|it| it.eq_ignore_ascii_case(host.host()))
         };
+        let names_us = || {
+            headers.get(header::HOST).is_none_or(|it| it.as_bytes().try_into().is_ok_and(is_ours))
+        };
+        self.broker.options.trusts(ip)
+            && !headers.contains_key(header::ORIGIN)
+            && (!ip.to_canonical().is_loopback() || names_us())
+    }
+
+    fn bears_token(&self) -> Result<bool, Failure> {
+        let Some(path) = &self.broker.options.admin_token_file else { return Ok(false) };
         let token = read_token(path).map_err(|error| {
             tracing::error!(path = %path.display(), %error, "cannot read the admin token");
             Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR")
         })?;
-        let matches = self.bearer().is_some_and(|given| given.ct_eq(token.as_bytes()).into());
-        let why = "this call needs the admin token, as `Authorization: Bearer TOKEN`";
-        matches.then_some(()).ok_or_else(|| unauthorized("UNAUTHORIZED").because(why))
+        Ok(self.bearer().is_some_and(|given| given.ct_eq(token.as_bytes()).into()))
+    }
+
+    /// The lookup port has no TLS, and must be no way around a broker's demand for it.
+    fn require_tls_or_admin(&self) -> Result<(), Failure> {
+        match self.tls.is_none() && self.broker.options.tls.required == TlsRequired::Yes {
+            true => self.require_admin(),
+            false => Ok(()),
+        }
     }
 
     /// With an auth server, the caller's secret must be `granted` what it would need over TCP.
@@ -45,6 +78,10 @@ impl Call<'_> {
         let Some(auth) = &self.broker.auth else { return Ok(()) };
         let why = "this broker has an auth server: send `Authorization: Bearer SECRET`";
         let secret = self.bearer().ok_or_else(|| unauthorized("AUTH_REQUIRED").because(why))?;
+        if self.bears_token()? {
+            let why = "the admin token is not passed on to the auth server: send a secret of its";
+            return Err(unauthorized("AUTH_FAILED").because(why));
+        }
         let caller = Caller {
             ip: self.client.ip(),
             tls: self.tls.is_some(),
@@ -61,6 +98,7 @@ impl Call<'_> {
         &self,
         granted: impl Fn(&Grants) -> bool,
     ) -> Result<(), Failure> {
+        self.require_tls_or_admin()?;
         match self.broker.auth.is_none() || self.require_admin().is_ok() {
             true => Ok(()),
             false => self.require_grant(granted).await,

@@ -44,8 +44,12 @@ impl<'a> Call<'a> {
         if !query.split('%').skip(1).all(is_escape) {
             return Err(Failure::bad_request("INVALID_REQUEST").because("write % as %25"));
         }
-        let query = serde_urlencoded::from_str(query)
+        let query: Vec<(Cow<'a, str>, Cow<'a, str>)> = serde_urlencoded::from_str(query)
             .map_err(|error| Failure::bad_request("INVALID_REQUEST").because(error))?;
+        // The decoder puts this for any bad byte, which would make different keys equal.
+        if query.iter().any(|(_, value)| value.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(Failure::bad_request("INVALID_REQUEST").because("parameters must be UTF-8"));
+        }
         let Connection { broker, api, client, tls } = connection;
         let (tls, body) = (tls.as_deref(), Mutex::new(body));
         Ok(Self { broker, api: *api, client: *client, tls, head, query, body })

@@ -16,6 +16,9 @@ pub(super) async fn create(call: &Call<'_>) -> Result<Reply, Failure> {
     let mut topic = match call.api {
         Api::Nsqd => call.existing(&name).await?,
         Api::Lookup => {
+            if !broker.options.auto_create_channels && broker.topic(&name).is_err() {
+                call.require_admin()?;
+            }
             let durable = Some(channel.clone()).filter(|it| !it.is_ephemeral());
             broker.topic_on_first_use(&name, durable.into_iter().collect()).await?
         }
@@ -25,7 +28,7 @@ pub(super) async fn create(call: &Call<'_>) -> Result<Reply, Failure> {
         return Ok(Reply::Empty);
     }
     if !topic.topic.channels.contains_key(&channel) {
-        if !topic.topic.config.auto_create_channels {
+        if !(topic.topic.config.auto_create_channels && broker.options.auto_create_channels) {
             call.require_admin()?;
         }
         topic = broker.add_channel(&name, &channel).await?;
@@ -87,6 +90,15 @@ pub(super) async fn skip(call: &Call<'_>) -> Result<Reply, Failure> {
     }
     set(call, |switches| switches.skipped = true).await?;
     empty(call).await
+}
+
+/// Also forgets the partitions named so far, or skipping the rest later would take theirs too.
+pub(super) async fn unskip(call: &Call<'_>) -> Result<Reply, Failure> {
+    let (name, channel) = call.topic_and_channel()?;
+    set(call, |switches| switches.skipped = false).await?;
+    let key = format!("/channel/skip {channel}");
+    call.broker.store.update_topic(&name, |topic| drop(topic.listing.rounds.remove(&key))).await?;
+    Ok(Reply::Empty)
 }
 
 /// A channel is deleted or skipped in all partitions or in none, and the fork's tools call once for

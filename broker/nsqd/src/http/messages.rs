@@ -14,7 +14,6 @@ use crate::{
 };
 
 const MAX_POSITION_BYTES: usize = 256;
-const MAX_UNIX_SECONDS: u64 = 10_000_000_000;
 const REDRIVE_CHANNEL: &str = "redrive";
 
 /// `id` is what stock clients see, and `msgid` the fork's decimal number.
@@ -44,15 +43,9 @@ fn position(text: &[u8]) -> Result<Target, Failure> {
     if text.is_empty() {
         return Err(Failure::bad_request("MSG_EMPTY").in_forks_words());
     }
-    let invalid = Failure::bad_request("INVALID_OFFSET");
-    match Start::parse(text).map_err(|error| error.text) {
-        // Milliseconds would mean the end, and discard all that the channel has.
-        Ok(Start::UnixSeconds(time)) if time > MAX_UNIX_SECONDS => {
-            Err(invalid.because("give the timestamp in seconds"))
-        }
-        Ok(start) => Ok(target_of(start)),
-        Err(why) => Err(invalid.because(why)),
-    }
+    Start::parse(text)
+        .map(target_of)
+        .map_err(|error| Failure::bad_request("INVALID_OFFSET").because(error.text))
 }
 
 pub(super) async fn get(call: &Call<'_>) -> Result<Reply, Failure> {
@@ -146,10 +139,23 @@ pub(super) async fn redrive(call: &Call<'_>) -> Result<Reply, Failure> {
     let name = call.topic()?;
     call.require_admin()?;
     let channel = call.filled("channel").unwrap_or(REDRIVE_CHANNEL).parse();
-    let channel =
-        channel.map_err(|why| Failure::bad_request("INVALID_ARG_CHANNEL").because(why))?;
+    let invalid =
+        |why: &dyn std::fmt::Display| Failure::bad_request("INVALID_ARG_CHANNEL").because(why);
+    let channel: nsq_cluster::ChannelName = channel.map_err(|why| invalid(&why))?;
+    if channel.is_ephemeral() {
+        return Err(invalid(&"it must remember what was sent back, so it cannot be ephemeral"));
+    }
     let limit = call.number("limit", "INVALID_VALUE", |_: &u64| true)?;
-    call.existing(&name).await?;
+    // On any other topic, a new channel could take the backlog that waits for the first consumer.
+    let has_channel = call.existing(&name).await?.topic.channels.contains_key(&channel);
+    let view = call.broker.store.view();
+    if !has_channel && !view.topics.values().any(|it| it.topic.dead_letter_topics().contains(&name))
+    {
+        let why = format_args!(
+            "no channel sends dead letters to {name}; to go on, create its channel {channel}"
+        );
+        return Err(Failure::bad_request("NOT_A_DEAD_LETTER_TOPIC").because(why));
+    }
     let outcome = door::redrive(call.broker, &name, &channel, limit).await?;
     call.log_change();
     Ok(Reply::json(outcome))

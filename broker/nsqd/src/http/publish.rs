@@ -129,11 +129,17 @@ fn message_header(call: &Call<'_>) -> Result<Vec<u8>, Failure> {
         .filter_map(|(name, value)| Some((name.as_str().strip_prefix(FIELD_PREFIX)?, value)))
         .map(|(name, value)| (name.into(), String::from_utf8_lossy(value.as_bytes()).into()))
         .collect();
-    if fields.is_empty() {
-        return Ok(ext);
+    let complete = match fields.is_empty() {
+        true => ext,
+        false => {
+            header::check(&ext).map(|_| header::edited(Some(&ext), |all| all.extend(fields)))?
+        }
+    };
+    // Both decodings put this for any bad byte, which would make different keys equal.
+    match memchr::memmem::find(&complete, "\u{fffd}".as_bytes()) {
+        Some(_) => Err(HeaderError::Malformed("it is not UTF-8".into()).into()),
+        None => Ok(complete),
     }
-    header::check(&ext)?;
-    Ok(header::edited(Some(&ext), |all| all.extend(fields)))
 }
 
 impl From<HeaderError> for Failure {

@@ -118,7 +118,7 @@ async fn other(call: &Call<'_>) -> Result<Reply, Failure> {
         POST @ Nsqd, "/channel/pause" => channels::pause(call, true).await,
         POST @ Nsqd, "/channel/unpause" => channels::pause(call, false).await,
         POST @ Nsqd, "/channel/skip" => channels::skip(call).await,
-        POST @ Nsqd, "/channel/unskip" => channels::set(call, |it| it.skipped = false).await,
+        POST @ Nsqd, "/channel/unskip" => channels::unskip(call).await,
         POST @ Nsqd, "/channel/setorder" => channels::set_order(call).await,
         POST @ Nsqd, "/channel/ratelimit" => channels::limit_rate(call).await,
         GET | POST @ _, "/channel/config" => policies::channel(call).await,

@@ -21,8 +21,7 @@ const KEYS: [(&str, &str); 4] = [
 
 /// Upstream's files set these to `""` for "not set". Elsewhere an empty value is a mistake, such
 /// as a variable that a script forgot, and must not switch a safeguard off.
-const EMPTY_MEANS_UNSET: [&str; 9] = [
-    "config",
+const EMPTY_MEANS_UNSET: [&str; 8] = [
     "data-path",
     "broadcast-address",
     "statsd-address",
@@ -54,14 +53,18 @@ pub(super) fn read(
     let mut remarks = Vec::new();
 
     let flags = from_arguments(&command, arguments)?;
-    let mut given = from_variables(&command, variables, &mut remarks)?;
-    given.extend(flags);
-    let path = given.get("config").and_then(|it| it.values.last()).filter(|it| !it.is_empty());
-    let file = path.map(|path| from_file(&command, path)).transpose()?;
+    let mut given = without_unset(from_variables(&command, variables, &mut remarks)?);
+    given.extend(without_unset(flags));
+    let file = match given.get("config").and_then(|it| it.values.last()) {
+        Some(path) if path.is_empty() => {
+            return Err(mistake("--config is empty; name a file or leave it out"));
+        }
+        path => path.map(|path| from_file(&command, path)).transpose()?,
+    };
     if file.as_ref().is_some_and(Layer::is_empty) {
         remarks.push("the --config file has no settings".into());
     }
-    for (flag, keyed) in file.unwrap_or_default() {
+    for (flag, keyed) in without_unset(file.unwrap_or_default()) {
         match (given.get(&flag), &keyed.origin) {
             (None, _) => drop(given.insert(flag, keyed)),
             // An image's variables are easily overlooked.
@@ -73,10 +76,6 @@ pub(super) fn read(
             _ => {}
         }
     }
-    given.retain(|flag, it| {
-        !EMPTY_MEANS_UNSET.contains(&flag.as_str())
-            || it.values.last().is_some_and(|it| !it.is_empty())
-    });
     for Ignored { flag, reason } in Ignored::all().filter(|it| given.contains_key(it.flag)) {
         remarks.push(format!("--{flag} has no effect: {reason}"));
     }
@@ -99,6 +98,15 @@ pub(super) fn read(
     }
     options.reconcile().map_err(mistake)?;
     Ok(options)
+}
+
+/// Done to each layer by itself, so that a blank variable cannot switch off what a file has set.
+fn without_unset(mut layer: Layer) -> Layer {
+    layer.retain(|flag, it| {
+        !EMPTY_MEANS_UNSET.contains(&flag.as_str())
+            || it.values.last().is_some_and(|it| !it.is_empty())
+    });
+    layer
 }
 
 fn from_arguments(

@@ -211,7 +211,7 @@ impl Host {
             Effect::Finished(channel, latencies) => {
                 self.broker.replicas.latencies.add(&self.topic, channel, &latencies)
             }
-            Effect::Abandoned if self.topic.is_ephemeral() && self.id.index == 0 => {
+            Effect::Abandoned if self.topic.is_ephemeral() => {
                 drop(tokio::spawn(self.clone().delete_topic()))
             }
             Effect::Abandoned => {}
@@ -220,9 +220,10 @@ impl Host {
 
     /// An ephemeral topic goes with its last channel.
     async fn delete_topic(self: Arc<Self>) {
-        let has_channels =
-            self.broker.topic(&self.topic).is_ok_and(|it| !it.topic.channels.is_empty());
-        if !has_channels
+        let recorded = self.broker.topic(&self.topic).is_ok_and(|it| !it.topic.channels.is_empty());
+        let partitions = self.broker.partition_stats(&self.topic).await;
+        if !recorded
+            && partitions.is_ok_and(|all| all.iter().all(|it| it.channels.is_empty()))
             && let Err(error) = self.broker.store.delete_topic(&self.topic, self.id.topic).await
         {
             tracing::warn!(topic = %self.topic, %error, "cannot delete an ephemeral topic");

@@ -41,9 +41,14 @@ pub enum Start {
 }
 
 impl Start {
+    /// In the year 2242. A later time is in milliseconds, and would discard all that a channel has.
+    const LATEST_SECONDS: u64 = 1 << 33;
+
     pub fn parse(word: &[u8]) -> Result<Self, ProtocolError> {
         let parsed = || match str::from_utf8(word).ok()?.split_once(':')? {
-            ("timestamp", value) => value.parse().ok().map(Self::UnixSeconds),
+            ("timestamp", value) => {
+                value.parse().ok().filter(|it| *it <= Self::LATEST_SECONDS).map(Self::UnixSeconds)
+            }
             ("virtual_queue", value) => value.parse().ok().map(Self::Offset),
             ("msgcount", value) => value.parse().ok().map(Self::Message),
             ("special", "-1") => Some(Self::End),
@@ -51,7 +56,7 @@ impl Start {
         };
         parsed().ok_or_else(|| {
             invalid(format_args!(
-                "position {:?} is not valid: use timestamp:N, virtual_queue:N, msgcount:N or special:-1",
+                "position {:?} is not valid: use timestamp:SECONDS, virtual_queue:N, msgcount:N or special:-1",
                 excerpt(word)
             ))
         })

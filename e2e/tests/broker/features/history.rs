@@ -91,7 +91,7 @@ fn any_broker_tells_a_messages_life_across_a_change_of_leader() -> Result<()> {
     consumer.ready(1)?;
     consumer.consume(&strings(&["traced", "plain"]))?;
 
-    for query in ["trace_id=77", "topic=orders&id=1"] {
+    for query in ["trace_id=77", "topic=orders&id=0000000000000001"] {
         let events = eventually("the life is complete", || {
             let found =
                 cluster[other].http().get(&format!("/message/trace?{query}"))?.success()?.json()?;
@@ -141,4 +141,17 @@ fn a_deferred_message_does_not_halt_a_channel_that_was_made_ordered() -> Result<
     producer.publish_each("orders", &bodies[3..])?;
     assert_eq!(texts(&receive_exactly(&mut broker.consumer(LONE, 10)?, &bodies)?), bodies);
     Ok(())
+}
+
+#[test]
+fn tracing_goes_on_after_the_leader_is_lost() -> Result<()> {
+    let mut cluster = cluster_with(REPLICATED)?;
+    post(&cluster[0], "/pubtrace?topic=orders&trace_id=77", "traced")?;
+    let survivor = lose_leader(&mut cluster, REPLICATED)?;
+    cluster[survivor].consumer(REPLICATED, 1)?.consume(&strings(&["traced"]))?;
+    eventually("the new leader has seen the rest", || {
+        let found = cluster[survivor].http().read("/message/trace?trace_id=77")?;
+        ensure!(field_of_each(&found["events"], "step") == ["delivered", "finished"], "{found}");
+        Ok(())
+    })
 }

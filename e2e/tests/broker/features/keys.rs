@@ -28,7 +28,7 @@ fn a_key_stays_in_one_partition_and_in_order_through_any_broker_and_failover() -
     }
 
     let mut by_key = BTreeMap::<_, (BTreeSet<_>, Vec<_>)>::new();
-    for message in receive_exactly(&mut cluster[doors[0]].consumer(topic, 10)?, &bodies)? {
+    for message in cluster[doors[0]].consumer(topic, 10)?.consume(&bodies)? {
         let text = message.text();
         let (key, round) = text.split_once(' ').unwrap_or_default();
         let (partitions, rounds) = by_key.entry(key.to_owned()).or_default();
@@ -58,7 +58,20 @@ fn a_repeated_unique_key_is_stored_once_through_any_broker_and_failover() -> Res
     for key in &keys {
         post(&cluster[survivor], &format!("/pub?topic=orders&unique_key={key}"), "repeat")?;
     }
-    receive_exactly(&mut cluster[survivor].consumer(topic, 100)?, &keys).map(drop)
+    // Leaders are being evened out, which may repeat a delivery but stores nothing new.
+    let mut consumer = cluster[survivor].consumer(topic, 100)?;
+    let mut last = Vec::new();
+    for partition in 0..3 {
+        last.push(format!("end of {partition}"));
+        post(
+            &cluster[survivor],
+            &format!("/pub?topic=orders&partition={partition}"),
+            &last[partition],
+        )?;
+    }
+    let messages = consumer.consume(&[keys, last].concat())?;
+    assert!(messages.iter().all(|message| message.text() != "repeat"), "{messages:?}");
+    Ok(())
 }
 
 #[test]
@@ -88,4 +101,21 @@ fn a_unique_key_is_free_again_after_the_window() -> Result<()> {
     })?;
     assert!(started.elapsed().as_secs() >= 1, "the window ended early");
     receive_exactly(&mut broker.consumer(LONE, 10)?, &strings(&["first", "second"])).map(drop)
+}
+
+#[test]
+fn messages_with_and_without_keys_keep_their_order_in_one_partition() -> Result<()> {
+    let topic = NewTopic { ordered: true, ..LONE };
+    let broker = broker_with(topic)?;
+    let headers =
+        [json!({"##key": "k"}), json!({}), json!({"##unique_key": "u"}), json!({"##key": "j"})];
+    let bodies = numbered("m", headers.len());
+    let item = |(header, body): (&serde_json::Value, &String)| {
+        let header = header.to_string();
+        [&(header.len() as u16).to_be_bytes()[..], header.as_bytes(), body.as_bytes()].concat()
+    };
+    let items: Vec<_> = headers.iter().zip(&bodies).map(item).collect();
+    broker.connect()?.call("MPUB_EXT orders 0", nsq_e2e::batch(&items))?;
+    assert_eq!(crate::texts(&broker.consumer(topic, 1)?.consume(&bodies)?), bodies);
+    Ok(())
 }

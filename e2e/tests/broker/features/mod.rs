@@ -1,9 +1,11 @@
 //! What neither NSQ has, each through the loss of a leader, and the faults that a log must survive.
 
+mod administration;
 mod backlog;
 mod clock;
 mod damage;
 mod dead_letters;
+mod ephemeral;
 mod filters;
 mod full_disk;
 mod history;

@@ -102,12 +102,21 @@ fn a_flag_without_a_meaning_here_gets_one_line_and_weakens_nothing() -> Result<(
 }
 
 #[test]
+fn a_blank_flag_does_not_undo_the_file() -> Result<()> {
+    let blank = ["--tls-client-auth-policy="];
+    let log = complaint(broker_with_file("tls_client_auth_policy = \"require\"", &blank)?)?;
+    assert!(log.contains("--tls-cert"), "{log}");
+    Ok(())
+}
+
+#[test]
 fn a_mistake_is_an_error_that_names_it() -> Result<()> {
     let cases: [(&str, &[&str], &[&str]); 11] = [
         ("", &["-max-msg-sise=5"], &["--max-msg-sise", "--max-msg-size"]),
         ("", &["--msg-timeout=60"], &["--msg-timeout", "unit"]),
         ("", &["--max-rdy-count", "--snappy"], &["--max-rdy-count needs a value"]),
         ("", &["--snappy=maybe"], &["--snappy", "maybe"]),
+        ("", &["--config="], &["--config is empty"]),
         ("", &["stray"], &["stray"]),
         ("", &["--auth-http-address="], &["--auth-http-address"]),
         ("", &["--admin-trusted-network=10.0.0.0/33"], &["--admin-trusted-network"]),

@@ -22,6 +22,9 @@ pub(super) async fn create(call: &Call<'_>) -> Result<Reply, Failure> {
     let found = match broker.topic(&name) {
         Ok(found) => found,
         Err(_) => {
+            if !broker.options.auto_create_topics {
+                call.require_admin()?;
+            }
             let channels = known_channels(broker, &name).await?;
             let prepare = |topic: &mut Topic| {
                 // The fork's form of this call makes a topic without headers unless it says `extend`.

@@ -134,11 +134,9 @@ impl Session {
 }
 
 pub fn target_of(start: Start) -> Target {
-    // Later times would overflow a timestamp, and mean the end just as well.
-    const LATEST_SECONDS: u64 = 1 << 33;
     match start {
         Start::UnixSeconds(seconds) => {
-            Target::Time(Timestamp(0).after(Duration::from_secs(seconds.min(LATEST_SECONDS))))
+            Target::Time(Timestamp(0).after(Duration::from_secs(seconds)))
         }
         Start::Offset(offset) => Target::Offset(Offset(offset)),
         Start::Message(number) => Target::Sequence(Sequence(number)),
