@@ -111,7 +111,7 @@ fn a_blank_flag_does_not_undo_the_file() -> Result<()> {
 
 #[test]
 fn a_mistake_is_an_error_that_names_it() -> Result<()> {
-    let cases: [(&str, &[&str], &[&str]); 11] = [
+    let cases: [(&str, &[&str], &[&str]); _] = [
         ("", &["-max-msg-sise=5"], &["--max-msg-sise", "--max-msg-size"]),
         ("", &["--msg-timeout=60"], &["--msg-timeout", "unit"]),
         ("", &["--max-rdy-count", "--snappy"], &["--max-rdy-count needs a value"]),

@@ -168,8 +168,20 @@ impl<S: Servers> Deployment for NsqDeployment<S> {
         Ok(())
     }
 
-    fn release_consumers(&mut self, _links: Vec<Link>) -> Result<()> {
-        self.await_idle(TOPIC, self.left_behind)
+    fn release_consumers(&mut self, links: Vec<Link>) -> Result<()> {
+        self.await_idle(TOPIC, self.left_behind)?;
+        drop(links);
+        if self.wire.usage != Usage::DeadLetters {
+            return Ok(());
+        }
+        // A message that went to a consumer on its way out would use up its only attempt.
+        eventually("the consumers have gone", || {
+            for http in self.servers.reporters() {
+                let clients = &http.v1().topic_stats(TOPIC)?["channels"][0]["client_count"];
+                ensure!(clients.as_u64().unwrap_or(0) == 0, "{clients} are connected");
+            }
+            Ok(())
+        })
     }
 
     fn verify(&mut self, body: &Body, serials: Range<u64>) -> Result<()> {

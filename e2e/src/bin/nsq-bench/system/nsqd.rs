@@ -67,6 +67,8 @@ fn prepare(
             create(NewTopic { name: DEAD_TOPIC, ..topic })?;
             format!("{policy}&max_attempts=1&dead_letter_topic={DEAD_TOPIC}")
         }
+        // A longer window would fill with more keys than a partition remembers.
+        Usage::Deduplicated => format!("/topic/config?topic={TOPIC}&deduplication_window=250ms"),
         Usage::Limited => {
             format!("/topic/config?topic={TOPIC}&max_backlog_messages=100000000")
         }
