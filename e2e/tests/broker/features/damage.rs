@@ -54,6 +54,7 @@ fn a_damaged_copy_is_fetched_again_and_never_delivered_from() -> Result<()> {
         cluster.await_state("it is back as another copy", (REPLICATED, 0), |state| {
             state.in_sync.len() == 3 && !state.in_sync.contains(&damaged)
         })?;
+        cluster.await_settled(REPLICATED)?;
         segment_with(&cluster[victim], "message-15")?;
 
         let survivor = lose_leader(&mut cluster, REPLICATED)?;
@@ -94,6 +95,11 @@ fn a_leader_whose_last_batch_is_damaged_does_not_make_the_others_drop_it() -> Re
     flip_bit(&cluster[leader], "message-2", BODY)?;
     cluster[leader].start()?;
     (0..3).filter(|it| *it != leader).try_for_each(|broker| cluster[broker].start())?;
+    // Leadership comes back to it, which would repeat what is in flight.
+    cluster.await_state("it leads again", (REPLICATED, 0), |state| {
+        state.epoch.0 > 1 && state.in_sync.len() == 3
+    })?;
+    cluster.await_settled(REPLICATED)?;
     receive_exactly(&mut cluster[leader].consumer(REPLICATED, 10)?, &bodies).map(drop)
 }
 

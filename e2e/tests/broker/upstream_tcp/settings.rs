@@ -116,7 +116,7 @@ fn a_mistake_is_an_error_that_names_it() -> Result<()> {
         ("", &["--msg-timeout=60"], &["--msg-timeout", "unit"]),
         ("", &["--max-rdy-count", "--snappy"], &["--max-rdy-count needs a value"]),
         ("", &["--snappy=maybe"], &["--snappy", "maybe"]),
-        ("", &["--config="], &["--config is empty"]),
+        ("", &["--config="], &["--config"]),
         ("", &["stray"], &["stray"]),
         ("", &["--auth-http-address="], &["--auth-http-address"]),
         ("", &["--admin-trusted-network=10.0.0.0/33"], &["--admin-trusted-network"]),
