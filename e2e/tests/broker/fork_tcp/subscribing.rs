@@ -152,7 +152,7 @@ fn sub_advanced_starts_where_it_is_told_if_it_is_alone() -> Result<()> {
         ("msgcount:3".into(), 2),
         (format!("virtual_queue:{offset}"), 4),
         (format!("timestamp:{second}"), 0),
-        (format!("timestamp:{}", u64::MAX), 6),
+        (format!("timestamp:{}", second + 3600), 6),
     ];
     for (position, skipped) in cases {
         receive_exactly(&mut alone_from(&position)?, &bodies[skipped..]).context(position)?;
