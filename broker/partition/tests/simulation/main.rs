@@ -28,7 +28,10 @@ fn run(world: &mut World, time: Duration, publish: bool) {
 /// Whether another copy that the state names would outlive the loss of this broker's disk, even
 /// if a swap that is under way drops one more.
 fn can_lose(world: &mut World, broker: usize) -> bool {
-    let Some(state) = world.state().cloned() else { return true };
+    // The first swap may be under way, and with a floor of one it names the only copy.
+    let Some(state) = world.state().cloned() else {
+        return world.metadata.topic.config.min_in_sync >= 2;
+    };
     let intact = state.in_sync.iter().filter(|member| {
         let host = &mut world.brokers[index(&member.broker)];
         member.copy
