@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nsq_cluster::{ChannelName, Durability, StoreError, TopicConfig, TopicName, TopicView};
+use nsq_cluster::{ChannelName, Durability, StoreError, Topic, TopicConfig, TopicName, TopicView};
 use nsq_partition::{ChannelKey, Refusal};
 use tokio::time::timeout;
 
@@ -44,6 +44,13 @@ pub enum Refused {
 }
 
 impl Refused {
+    pub fn unless_partition_exists(topic: &Topic, named: Option<u32>) -> Result<(), Self> {
+        match named.filter(|index| *index >= topic.config.partitions) {
+            Some(index) => Err(Self::NoSuchPartition(topic.name.clone(), index)),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn from_leader(
         refusal: Refusal,
         topic: &TopicName,

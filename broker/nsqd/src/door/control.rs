@@ -22,11 +22,8 @@ const BRIEF: Duration = Duration::from_secs(2);
 
 /// The named partition, or all of them.
 fn partitions(topic: &TopicView, named: Option<u32>) -> Result<std::ops::Range<u32>, Refused> {
-    match named {
-        None => Ok(0..topic.topic.config.partitions),
-        Some(index) if index < topic.topic.config.partitions => Ok(index..index + 1),
-        Some(index) => Err(Refused::NoSuchPartition(topic.topic.name.clone(), index)),
-    }
+    Refused::unless_partition_exists(&topic.topic, named)?;
+    Ok(named.map_or(0..topic.topic.config.partitions, |index| index..index + 1))
 }
 
 impl Broker {

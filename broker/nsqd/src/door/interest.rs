@@ -68,9 +68,7 @@ impl Interest {
                 broker.topic_on_first_use(name, first.into_iter().collect()).await?
             }
         };
-        if let Some(index) = partition.filter(|index| *index >= topic.topic.config.partitions) {
-            return Err(Refused::NoSuchPartition(name.clone(), index));
-        }
+        Refused::unless_partition_exists(&topic.topic, *partition)?;
         if is_missing(&topic) && may_create && topic.topic.config.auto_create_channels {
             topic = broker.add_channel(name, channel).await?;
         }

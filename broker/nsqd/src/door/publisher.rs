@@ -315,9 +315,7 @@ fn partition_for(
     topic: &TopicView,
 ) -> Result<Option<u32>, Refused> {
     let config = &topic.topic.config;
-    if let Some(index) = partition.filter(|index| *index >= config.partitions) {
-        return Err(Refused::NoSuchPartition(name.clone(), index));
-    }
+    Refused::unless_partition_exists(&topic.topic, *partition)?;
     let by_key = draft.key_digest.map(|digest| (digest % u64::from(config.partitions)) as u32);
     match by_key.or(*partition) {
         None if config.ordered && config.partitions > 1 => {

@@ -43,12 +43,9 @@ impl Call<'_> {
 
     /// The partition that the call names, which must exist.
     pub(super) fn partition_of(&self, topic: &Topic) -> Result<Option<u32>, Failure> {
-        match self.partition()? {
-            Some(index) if index >= topic.config.partitions => {
-                Err(Refused::NoSuchPartition(topic.name.clone(), index).into())
-            }
-            named => Ok(named),
-        }
+        let named = self.partition()?;
+        Refused::unless_partition_exists(topic, named)?;
+        Ok(named)
     }
 
     /// For reports: the topic that the call names, or else all.
