@@ -69,6 +69,13 @@ impl PartitionState {
         self.in_sync.len() >= self.floor as usize
     }
 
+    /// Whether the partition is where it should be, and nowhere else.
+    pub fn matches(&self, assignment: &Assignment) -> bool {
+        self.covers(assignment)
+            && self.in_sync.len() == assignment.replicas.len()
+            && self.leader.broker == assignment.leader
+    }
+
     /// Whether every wanted replica is in sync.
     pub fn covers(&self, assignment: &Assignment) -> bool {
         assignment.replicas.iter().all(|broker| self.member(broker).is_some())

@@ -21,6 +21,11 @@ impl Term {
 }
 
 impl Store {
+    /// Whether anybody holds the election key.
+    pub fn has_balancer(&self) -> bool {
+        self.status().borrow().term.is_some()
+    }
+
     /// Takes the election key if nobody holds it.
     pub(crate) async fn campaign(&self, name: &str) -> Result<Option<Term>, StoreError> {
         within(WRITE_TIMEOUT, async {

@@ -4,16 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::{join_all, try_join_all};
 use nsq_cluster::{ChannelName, PartitionId, Topic, TopicName, TopicView};
-use nsq_log::{Position, Sequence};
+use nsq_log::{Content, Position, Sequence};
 use nsq_partition::{ChannelKey, Command, ConsumerId, Refusal, Stats, Target};
 use nsq_protocol::MessageId;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
-use super::{Backoff, PATIENCE, Refused, catalog::channel_key, route::Route};
+use super::{Backoff, PATIENCE, Packer, Publisher, Refused, catalog::channel_key, route::Route};
 use crate::{
     broker::Broker,
-    peer::{Question, StoredMessage, TraceEvent, TraceQuery},
+    peer::{Page, Peek, Question, StoredMessage, TraceEvent, TraceQuery},
     replicas,
 };
 
@@ -198,6 +198,26 @@ impl Broker {
         target: Target,
     ) -> Result<StoredMessage, Refused> {
         self.query(name, partition, Question::Read(target)).await
+    }
+
+    pub async fn peek(&self, name: &TopicName, index: u32, wanted: Peek) -> Result<Page, Refused> {
+        if wanted.channel.is_some() {
+            // A channel that has just been made must be in the ledger.
+            self.query::<()>(name, index, Question::Obeys(self.topic(name)?.revision)).await?;
+        }
+        self.query(name, index, Question::Peek(wanted)).await
+    }
+
+    /// Stores the messages in one batch, whatever keys their headers name. Returns the first's id.
+    pub async fn restore(
+        self: &Arc<Self>,
+        name: TopicName,
+        partition: u32,
+        messages: Vec<Content<'_>>,
+    ) -> Result<Option<MessageId>, Refused> {
+        let mut packer = Packer::new(self, name, Some(partition));
+        messages.into_iter().for_each(|content| packer.add(content, None, None));
+        Ok(Publisher::new(self.clone()).send_all(packer.finish()).await?.map(|it| it.id))
     }
 
     /// From the leader of each partition, wherever it is.

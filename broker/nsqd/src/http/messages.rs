@@ -17,7 +17,7 @@ const MAX_POSITION_BYTES: usize = 256;
 const REDRIVE_CHANNEL: &str = "redrive";
 
 /// `id` is what stock clients see, and `msgid` the fork's decimal number.
-fn message_id(call: &Call<'_>) -> Result<Option<MessageId>, Failure> {
+pub(super) fn message_id(call: &Call<'_>) -> Result<Option<MessageId>, Failure> {
     let Some(hex) = call.filled("id") else {
         return Ok(call
             .number("msgid", "INVALID_MESSAGE_ID", |_| true)?

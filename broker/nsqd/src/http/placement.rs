@@ -29,7 +29,7 @@ pub(super) fn broker_named(view: &View, text: &str) -> Option<BrokerId> {
     found.max_by_key(|(_, broker)| broker.live).map(|(id, _)| id.clone())
 }
 
-fn required_broker(call: &Call<'_>, key: &str) -> Result<BrokerId, Failure> {
+pub(super) fn required_broker(call: &Call<'_>, key: &str) -> Result<BrokerId, Failure> {
     let missing = || Failure::bad_request("MISSING_ARG_NODE").because(format_args!("give {key}"));
     let text = call.filled(key).ok_or_else(missing)?;
     broker_named(&call.broker.store.view(), text).ok_or_else(|| {
@@ -88,10 +88,7 @@ pub(super) async fn remove_node(call: &Call<'_>) -> Result<Reply, Failure> {
     let (id, store) = (required_broker(call, "remove_node")?, &call.broker.store);
     let view = store.view();
     let broker = view.brokers.get(&id).cloned().unwrap_or_default();
-    if broker.marks.host.is_some() {
-        let why = format_args!("the operator manages {id}; scale its NsqCluster instead");
-        return Err(Failure::conflict("NODE_IS_MANAGED").because(why));
-    }
+    require_unmanaged(&view, &id)?;
     let draining = call.text("restore") != Some("true");
     let mut partitions = view.topics.values().flat_map(|topic| &topic.partitions);
     let in_use = partitions.any(|partition| partition.holders().any(|holder| *holder == id));
@@ -105,7 +102,15 @@ pub(super) async fn remove_node(call: &Call<'_>) -> Result<Reply, Failure> {
     Ok(Reply::Empty)
 }
 
-fn require_room_without(view: &View, leaving: &BrokerId) -> Result<(), Failure> {
+pub(super) fn require_unmanaged(view: &View, id: &BrokerId) -> Result<(), Failure> {
+    if view.brokers.get(id).is_some_and(|broker| broker.marks.host.is_some()) {
+        let why = format_args!("the operator manages {id}; scale its NsqCluster instead");
+        return Err(Failure::conflict("NODE_IS_MANAGED").because(why));
+    }
+    Ok(())
+}
+
+pub(super) fn require_room_without(view: &View, leaving: &BrokerId) -> Result<(), Failure> {
     let left = view.brokers.keys().filter(|id| *id != leaving && view.may_hold(id)).count();
     let mut topics = view.topics.values().map(|found| &found.topic);
     let why = match topics.find(|it| it.config.replication_factor as usize > left) {

@@ -23,12 +23,16 @@ pub(super) async fn topic(call: &Call<'_>) -> Result<Reply, Failure> {
     Ok(Reply::json(json!({
         "max_backlog_messages": config.max_backlog.messages,
         "max_backlog_bytes": config.max_backlog.bytes,
-        "when_full": match config.max_backlog.when_full {
-            WhenFull::Refuse => "refuse",
-            WhenFull::DropOldest => "drop_oldest",
-        },
+        "when_full": when_full(config),
         "deduplication_window": format_duration(config.deduplication_window).to_string(),
     })))
+}
+
+pub(super) fn when_full(config: &TopicConfig) -> &'static str {
+    match config.max_backlog.when_full {
+        WhenFull::Refuse => "refuse",
+        WhenFull::DropOldest => "drop_oldest",
+    }
 }
 
 pub(super) async fn channel(call: &Call<'_>) -> Result<Reply, Failure> {

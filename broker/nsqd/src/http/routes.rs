@@ -10,7 +10,7 @@ use super::{
     Api::{Lookup, Nsqd},
     Call, Failure, Reply, channels, config,
     listener::Connection,
-    lookup, messages, placement, policies,
+    lookup, messages, peek, placement, plan, policies,
     publish::{self, Form},
     reply, stats, tombstones, topics,
 };
@@ -110,6 +110,7 @@ async fn other(call: &Call<'_>) -> Result<Reply, Failure> {
         POST @ Nsqd, "/topic/unpause" => topics::set(call, |it| it.paused = false).await,
         POST @ _, "/topic/meta/update" => topics::update(call).await,
         POST @ _, "/topic/partition/expand" => topics::expand(call).await,
+        GET @ _, "/topic/settings" => topics::settings(call).await,
         GET | POST @ _, "/topic/config" => policies::topic(call).await,
 
         POST @ _, "/channel/create" => channels::create(call).await,
@@ -125,6 +126,8 @@ async fn other(call: &Call<'_>) -> Result<Reply, Failure> {
 
         POST @ Nsqd, "/channel/setoffset" => messages::set_offset(call).await,
         GET @ Nsqd, "/message/get" => messages::get(call).await,
+        GET @ Nsqd, "/message/peek" => peek::peek(call).await,
+        POST @ Nsqd, "/message/restore" => peek::restore(call).await,
         POST @ Nsqd, "/message/finish" => messages::finish(call).await,
         GET @ Nsqd, "/message/trace" => messages::life(call).await,
         POST @ Nsqd, "/message/trace/enable" => messages::set_tracing(call, true).await,
@@ -134,6 +137,7 @@ async fn other(call: &Call<'_>) -> Result<Reply, Failure> {
         POST @ _, "/topic/partition/move" => placement::move_partition(call).await,
         POST @ _, "/topic/partition/unpin" => placement::unpin(call).await,
         POST @ _, "/cluster/node/remove" => placement::remove_node(call).await,
+        GET @ _, "/cluster/plan" => plan::moves(call).await,
         GET @ _, "/cluster/stats" => placement::cluster(call).await,
         GET @ _, "/coordinator/stats" => placement::partitions(call),
         _ => unlisted(call).await

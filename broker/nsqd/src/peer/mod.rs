@@ -10,6 +10,7 @@ pub mod frame;
 mod hello;
 mod link;
 mod listen;
+mod page;
 mod question;
 mod session;
 
@@ -29,6 +30,7 @@ pub use self::{
     frame::Outcome,
     link::Link,
     listen::listen,
+    page::{Page, Peek, PeekFrom, Peeked, Portable},
     question::{Question, Response, StoredMessage, TraceEvent, TraceQuery},
 };
 use crate::data::DiskReport;

@@ -13,6 +13,8 @@ pub enum Question {
     Locate(Target),
     /// Answered with a [`StoredMessage`].
     Read(Target),
+    /// Answered with a [`super::Page`].
+    Peek(super::Peek),
     Stats,
     /// Whether it obeys the topic's record as of this revision.
     Obeys(Revision),

@@ -13,6 +13,7 @@ mod disk_jobs;
 mod host;
 mod keeper;
 mod latencies;
+mod peek;
 mod questions;
 mod roster;
 mod sweep;

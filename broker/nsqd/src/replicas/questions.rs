@@ -1,9 +1,12 @@
 //! Answers administrators' questions, from this broker or another.
 
-use std::sync::Arc;
+use std::{
+    ops::{ControlFlow, Range},
+    sync::Arc,
+};
 
 use nsq_cluster::PartitionId;
-use nsq_log::{Batch, Kind, Message, Offset, Position, SCAN_BYTES};
+use nsq_log::{Batch, Kind, Message, Offset, Position, Reader, SCAN_BYTES};
 use nsq_partition::{Refusal, Target};
 use serde_json::json;
 use tokio::{sync::oneshot, task::spawn_blocking};
@@ -31,6 +34,7 @@ pub async fn answer(broker: &Broker, partition: PartitionId, question: Question)
                 .is_some_and(|it| view.topics.get(&it.name).is_some_and(|seen| seen.topic == it));
             json!((current && view.revision >= revision).then_some(()).ok_or(Refusal::NotLeader)?)
         }
+        Question::Peek(wanted) => json!(host?.peek(wanted).await?),
         Question::Locate(target) => {
             let at = |batch: &Batch<'_>, message: &Message<'_>| Position {
                 sequence: message.sequence,
@@ -67,34 +71,48 @@ type Found<T> = Result<T, Position>;
 
 impl Host {
     /// Reads on from the index's nearest landmark, to the first message that reaches `target`.
-    async fn find<T: Send + 'static>(
+    pub(super) async fn find<T: Send + 'static>(
         self: Arc<Self>,
         target: Target,
         take: fn(&Batch<'_>, &Message<'_>) -> T,
     ) -> Result<Found<T>, Refusal> {
-        let (from, end) =
-            self.act(|machine, now| machine.look_up(target, now)).ok_or(Refusal::NotLeader)??;
-        let scan = move || self.scan(from..end.offset, target, take);
+        let (from, end) = self.look_up(target)?;
+        let scan = move || {
+            self.scan(from..end.offset, |batch, message| match target.is_reached_by(message) {
+                true => ControlFlow::Break(take(batch, message)),
+                false => ControlFlow::Continue(()),
+            })
+        };
         let found = spawn_blocking(scan).await.ok().flatten().ok_or(Refusal::NotLeader)?;
         Ok(found.ok_or(end))
     }
 
-    /// `None` if the log could not be read.
-    fn scan<T>(
+    /// Where to start reading in order to find `target`, and the end of what is committed.
+    pub(super) fn look_up(self: &Arc<Self>, target: Target) -> Result<(Offset, Position), Refusal> {
+        self.act(|machine, now| machine.look_up(target, now)).ok_or(Refusal::NotLeader)?
+    }
+
+    pub(super) fn reader(&self, offset: Offset) -> Option<Reader> {
+        self.core.lock().machine.as_mut()?.storage().reader(offset)
+    }
+
+    /// Shows published messages to `visit` until it breaks off. `None` if the log could not be read.
+    pub(super) fn scan<T>(
         &self,
-        mut left: std::ops::Range<Offset>,
-        target: Target,
-        take: fn(&Batch<'_>, &Message<'_>) -> T,
+        mut left: Range<Offset>,
+        mut visit: impl FnMut(&Batch<'_>, &Message<'_>) -> ControlFlow<T>,
     ) -> Option<Option<T>> {
         while !left.is_empty() {
-            let mut reader = self.core.lock().machine.as_mut()?.storage().reader(left.start)?;
+            let mut reader = self.reader(left.start)?;
             while let Some(run) = reader.read(SCAN_BYTES / 4).ok()?.filter(|_| !left.is_empty()) {
                 for batch in run
                     .batches()
                     .filter(|it| it.header.kind == Kind::Messages && it.end() <= left.end)
                 {
-                    if let Some(message) = batch.messages().find(|it| target.is_reached_by(it)) {
-                        return Some(Some(take(&batch, &message)));
+                    if let Some(found) =
+                        batch.messages().try_for_each(|it| visit(&batch, &it)).break_value()
+                    {
+                        return Some(Some(found));
                     }
                 }
                 left.start = run.end();

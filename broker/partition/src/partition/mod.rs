@@ -1,6 +1,7 @@
 //! One broker's replica of one partition.
 
 mod clients;
+pub(crate) mod outline;
 
 use std::sync::Arc;
 

@@ -1,9 +1,11 @@
 //! Creating, changing and deleting topics.
 
+mod settings;
 mod wishes;
 
 use nsq_cluster::{StoreError, Topic, TopicName};
 
+pub(super) use self::settings::settings;
 use self::wishes::Wishes;
 use super::{Api, Call, Failure, Reply, known_channels, tombstones};
 use crate::clock;

@@ -8,7 +8,7 @@ use nsq_cluster::{
 
 use crate::http::{Call, Failure};
 
-const MAX_RETENTION_DAYS: u64 = 3650;
+const MAX_RETENTION_DAYS: u16 = 3650;
 const MAX_SUGGESTED_LOAD: u32 = 10_000;
 
 /// The settings that a call names. The others stay as they are.
@@ -16,6 +16,7 @@ const MAX_SUGGESTED_LOAD: u32 = 10_000;
 pub(super) struct Wishes {
     pub partitions: Option<u32>,
     replicas: Option<u32>,
+    min_in_sync: Option<u32>,
     durability: Option<Durability>,
     retention: Option<Duration>,
     ordered: Option<bool>,
@@ -51,8 +52,6 @@ impl Wishes {
         let most_replicas = expected.max(brokers as u32).min(MAX_REPLICATION_FACTOR);
         let between_syncs =
             call.number("syncdisk", "INVALID_ARG_TOPIC_SYNC_DISK", |_: &u64| true)?;
-        let days =
-            call.number_in("retention", "INVALID_ARG_TOPIC_RETENTION", 0..=MAX_RETENTION_DAYS)?;
         Ok(Self {
             replicas: call.number_in(
                 "replicator",
@@ -61,10 +60,12 @@ impl Wishes {
             )?,
             durability: between_syncs
                 .map(|count| if count > 1 { Durability::Buffered } else { Durability::Fsync }),
-            retention: days.map(|days| match days {
-                0 => DEFAULT_RETENTION,
-                days => Duration::from_hours(24 * days),
-            }),
+            retention: retention(call)?,
+            min_in_sync: call.number_in(
+                "min_in_sync",
+                "INVALID_VALUE",
+                1..=MAX_REPLICATION_FACTOR,
+            )?,
             extend: exactly_true(call, "upgradeext").filter(|upgrade| *upgrade),
             auto_create_channels: exactly_true(call, "disable_channel_auto_create").map(|off| !off),
             ..Self::default()
@@ -77,6 +78,7 @@ impl Wishes {
             config.replication_factor = count;
             config.min_in_sync = TopicConfig::replicated(count).min_in_sync;
         }
+        config.min_in_sync = self.min_in_sync.unwrap_or(config.min_in_sync);
         config.partitions = self.partitions.unwrap_or(config.partitions);
         config.durability = self.durability.unwrap_or(config.durability);
         config.retention = self.retention.unwrap_or(config.retention);
@@ -86,6 +88,22 @@ impl Wishes {
         listing.multi_part = self.multi_part.unwrap_or(listing.multi_part);
         listing.plain = self.extend.map_or(listing.plain, |extend| !extend);
     }
+}
+
+/// The fork's number of days, or a time with its unit.
+fn retention(call: &Call<'_>) -> Result<Option<Duration>, Failure> {
+    let Some(text) = call.filled("retention") else { return Ok(None) };
+    let of_days = |days: u16| Duration::from_hours(24 * u64::from(days));
+    let time = match text.parse() {
+        Ok(0) => Some(DEFAULT_RETENTION),
+        Ok(days) => Some(of_days(days)),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    let why = format_args!(
+        "retention must be from 0 to {MAX_RETENTION_DAYS} days, as a number or as in 12h, not {text:?}"
+    );
+    let time = time.filter(|time| *time <= of_days(MAX_RETENTION_DAYS));
+    time.map(Some).ok_or_else(|| Failure::bad_request("INVALID_ARG_TOPIC_RETENTION").because(why))
 }
 
 fn exactly_true(call: &Call<'_>, key: &str) -> Option<bool> {
