@@ -12,6 +12,6 @@ pub use balancer::{BalancerConfig, run_balancer};
 pub use model::*;
 pub use nsq_log::Epoch;
 pub use nsq_protocol::{ChannelName, InvalidName, TopicName};
-pub use progress::{Progress, planned_assignments, progress};
+pub use progress::{Progress, is_moving, planned_assignments, progress};
 pub use store::{EtcdConfig, Presence, Store, StoreError, TlsIdentity};
 pub use validation::InvalidConfig;

@@ -64,7 +64,8 @@ pub fn progress(view: &View) -> Progress {
     progress
 }
 
-fn is_moving(partition: &PartitionView) -> bool {
+/// Whether the partition's state differs from its assignment.
+pub fn is_moving(partition: &PartitionView) -> bool {
     match (partition.wanted(), partition.actual()) {
         (Some(wanted), Some(state)) => {
             !state.covers(wanted)

@@ -31,6 +31,7 @@ mod fork_tcp;
 mod front_door;
 mod http_api;
 mod lookup;
+mod monitoring;
 mod moves;
 mod outages;
 mod publishing;

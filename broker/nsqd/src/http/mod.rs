@@ -9,6 +9,7 @@ mod listener;
 mod lookup;
 mod lookupds;
 mod messages;
+mod overview;
 mod peek;
 mod placement;
 mod plan;

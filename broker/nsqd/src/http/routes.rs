@@ -10,7 +10,7 @@ use super::{
     Api::{Lookup, Nsqd},
     Call, Failure, Reply, channels, config,
     listener::Connection,
-    lookup, messages, peek, placement, plan, policies,
+    lookup, messages, overview, peek, placement, plan, policies,
     publish::{self, Form},
     reply, stats, tombstones, topics,
 };
@@ -138,6 +138,10 @@ async fn other(call: &Call<'_>) -> Result<Reply, Failure> {
         POST @ _, "/topic/partition/unpin" => placement::unpin(call).await,
         POST @ _, "/cluster/node/remove" => placement::remove_node(call).await,
         GET @ _, "/cluster/plan" => plan::moves(call).await,
+        GET @ Nsqd, "/cluster/overview" => overview::summary(call).await,
+        GET @ Nsqd, "/cluster/topics" => overview::topics(call).await,
+        GET @ Nsqd, "/cluster/partitions" => overview::partitions(call).await,
+        GET @ Nsqd, "/cluster/consumers" => overview::consumers(call).await,
         GET @ _, "/cluster/stats" => placement::cluster(call).await,
         GET @ _, "/coordinator/stats" => placement::partitions(call),
         _ => unlisted(call).await

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::lookupds::Lookupds;
+use super::{lookupds::Lookupds, overview};
 
 #[derive(Debug, Default)]
 pub struct State {
@@ -11,6 +11,7 @@ pub struct State {
     /// The topics for which its lookups give producers no broker.
     pub(super) unlisted: Topics,
     pub(super) lookupds: Lookupds,
+    pub(super) census: overview::Turns,
 }
 
 impl State {

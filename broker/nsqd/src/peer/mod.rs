@@ -13,6 +13,7 @@ mod listen;
 mod page;
 mod question;
 mod session;
+pub mod survey;
 
 mod rpc {
     include!(concat!(env!("OUT_DIR"), "/nsq.Peer.rs"));
@@ -66,6 +67,10 @@ impl Links {
         if !self.open.read().is_empty() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
+    }
+
+    pub fn own_disk(&self) -> DiskReport {
+        *self.own_disk.lock()
     }
 
     /// Sets what heartbeats say about our disk, and returns what they said before.

@@ -5,7 +5,7 @@ use nsq_partition::{Command, Refusal, Step, Target};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// All but `Trace` are for the leader of a partition.
+/// All but `Trace` and `Survey` are for the leader of a partition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Question {
     Command(Command),
@@ -20,6 +20,8 @@ pub enum Question {
     Obeys(Revision),
     /// Answered with a list of [`TraceEvent`].
     Trace(TraceQuery),
+    /// Answered with the broker's `Survey` of this topic, or of all.
+    Survey(Option<TopicName>),
 }
 
 pub type Response = Result<Value, Refusal>;

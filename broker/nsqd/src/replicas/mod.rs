@@ -5,9 +5,10 @@
 //! - `keeper` opens one, opens it again after a disk error, and deletes it.
 //! - `host` is one life of one replica: it takes inputs and carries out effects.
 //! - `disk_jobs` and `consumers` are the host's two longer errands.
-//! - `questions`, `traces` and `latencies` serve administrators.
+//! - `questions`, `survey`, `ages`, `traces` and `latencies` serve administrators.
 //! - `sweep` looks after retention, disk space and idle replicas.
 
+mod ages;
 mod consumers;
 mod disk_jobs;
 mod host;
@@ -16,6 +17,7 @@ mod latencies;
 mod peek;
 mod questions;
 mod roster;
+mod survey;
 mod sweep;
 mod traces;
 
@@ -30,6 +32,7 @@ pub use self::{
     host::{Host, Reply},
     questions::answer,
     roster::Roster,
+    survey::survey,
     sweep::sweep,
 };
 
@@ -38,6 +41,7 @@ pub use self::{
 pub struct Replicas {
     open: RwLock<HashMap<PartitionId, Arc<Host>>>,
     traces: traces::Traces,
+    ages: ages::Ages,
     pub latencies: latencies::Latencies,
 }
 

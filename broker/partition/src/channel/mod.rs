@@ -3,6 +3,7 @@
 mod backlog;
 mod command;
 mod dispatch;
+mod oldest;
 mod queue;
 mod rules;
 mod watch;

@@ -1,5 +1,6 @@
 //! One broker's replica of one partition.
 
+mod arrears;
 mod clients;
 pub(crate) mod outline;
 

@@ -5,6 +5,7 @@
 //! progress records appears in neither.
 
 mod discard;
+mod oldest;
 mod take;
 
 use std::{

@@ -1,6 +1,7 @@
 //! The replica that leads: it appends, commits, and hands over when it should.
 
 mod handover;
+mod lag;
 
 use std::{collections::VecDeque, time::Duration};
 

@@ -1,0 +1,4 @@
+//! What people and programs that watch a cluster are told.
+
+mod keda;
+mod overview;
