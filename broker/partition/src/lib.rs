@@ -20,7 +20,7 @@ pub use channel::{
 pub use effect::{ConsumerEvent, Draft, Effect, Happening, Lane, Refusal, Step};
 pub use journal::{MAX_UNIQUE_KEYS, Target};
 pub use partition::outline::Outline;
-pub use partition::{Metadata, Partition, Stats};
+pub use partition::{Holdings, Metadata, Partition, Stats};
 pub use replica::ReplicaMessage;
 pub use retention::Pressure;
 pub use storage::{Access, Storage};

@@ -6,14 +6,14 @@ pub(crate) mod outline;
 
 use std::sync::Arc;
 
-use nsq_cluster::{Assignment, BrokerId, PartitionState, Revision, Topic, Versioned};
+use nsq_cluster::{Assignment, BrokerId, CopyId, PartitionState, Revision, Topic, Versioned};
 use nsq_log::{Epoch, Offset, Sequence};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     ChannelStats, ConsumerEvent, Effect, Instant, Now, Pressure, Refusal, ReplicaMessage, Storage,
     journal::Journal,
-    replica::{Body, Follower, Leader, Replica, Swaps},
+    replica::{Body, Follower, Leader, Replica, Swaps, Vote},
     retention,
     time::Alarm,
 };
@@ -45,6 +45,17 @@ pub struct Stats {
     pub start: Offset,
     pub end: Offset,
     pub channels: Vec<ChannelStats>,
+}
+
+/// What a copy has, for choosing among copies when the metadata is rebuilt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holdings {
+    pub copy: CopyId,
+    pub last_epoch: Epoch,
+    pub end: Offset,
+    /// As far as this life of the replica has learnt.
+    pub commit: Offset,
+    pub damaged: bool,
 }
 
 #[derive(Debug)]
@@ -113,6 +124,11 @@ impl<S: Storage, W> Partition<S, W> {
     /// Such a replica does nothing, so that nothing is erased.
     pub fn is_halted(&self) -> bool {
         self.replica.journal.ledger.last_epoch() > self.replica.epoch()
+    }
+
+    pub fn holdings(&self) -> Holdings {
+        let Vote { copy, last_epoch, end, commit, damaged, .. } = self.replica.vote(false);
+        Holdings { copy, last_epoch, end, commit, damaged }
     }
 
     /// Whether the partition has moved to other brokers, all of which hold everything.
@@ -252,6 +268,13 @@ impl<S: Storage, W> Partition<S, W> {
         now: Now,
     ) {
         let Some(body) = body else { return };
+        if let Body::Vote(vote) = &body
+            && self.is_leader()
+            && self.replica.lacks_commit_of(vote)
+        {
+            tracing::error!(topic = %self.replica.topic.name, %from, "stepping down: another replica has committed messages that this one lacks");
+            self.step_down(now);
+        }
         let is_poll = matches!(body, Body::Poll(()));
         let halted = self.is_halted();
         let hears_leader = match &mut self.role {

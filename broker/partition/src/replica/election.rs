@@ -14,8 +14,7 @@ pub(super) fn candidacy(
     min_in_sync: u32,
     votes: &BTreeMap<BrokerId, Vote>,
 ) -> Option<PartitionState> {
-    let own = &votes[&me.broker];
-    if votes.values().any(|vote| vote.hears_leader || vote.commit > own.end) {
+    if votes.values().any(|vote| vote.hears_leader) {
         return None;
     }
     let alone = |epoch| PartitionState {
@@ -58,6 +57,19 @@ pub(super) fn candidacy(
         .iter_mut()
         .find(|member| member.broker == me.broker && member.broker == best)? = me.clone();
     Some(next)
+}
+
+/// Whether a named copy that answered has a better log than the candidate's.
+pub(super) fn is_outdone(
+    me: &BrokerId,
+    state: &PartitionState,
+    votes: &BTreeMap<BrokerId, Vote>,
+) -> bool {
+    let length = |vote: &Vote| (vote.last_epoch, vote.end);
+    state.in_sync.iter().any(|member| {
+        let vote = votes.get(&member.broker).filter(|vote| vote.copy == member.copy);
+        vote.is_some_and(|vote| length(vote) > length(&votes[me]))
+    })
 }
 
 #[cfg(test)]
@@ -117,7 +129,6 @@ mod tests {
         assert_eq!(outcome(&["a", "b"], &[("c", 9), ("b", 5)], |_| ()), None);
         assert_eq!(outcome(&all, &[("b'", 9), ("c", 5)], |_| ()), None);
         assert_eq!(outcome(&all, &[("b", 5), ("c", 5)], |vote| vote.hears_leader = true), None);
-        assert_eq!(outcome(&all, &[("b", 5), ("c", 9)], |vote| vote.commit = Offset(6)), None);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use nsq_log::{Epoch, Offset, Run};
 
 use super::{
     Body, Replica, Vote,
-    election::candidacy,
+    election::{candidacy, is_outdone},
     message::{Ack, Append, Lead},
 };
 use crate::{Instant, Storage, journal::EpochStart, time::Alarm};
@@ -18,6 +18,8 @@ const GRACE: Duration = Duration::from_secs(1);
 const STAGGER: Duration = Duration::from_millis(30);
 const POLL_TIME: Duration = Duration::from_millis(100);
 const MAX_POLL_PAUSE: Duration = Duration::from_secs(1);
+/// For this many polls, about 4 s, a copy that has just been opened gives way to a better log.
+const MODEST_POLLS: u32 = 12;
 
 #[derive(Debug)]
 enum Vigil {
@@ -103,7 +105,7 @@ impl Follower {
             self.stop_hearing(replica, now + GRACE);
         }
         match body {
-            Body::Lead(lead) if from_leader => self.follow(replica, &lead, now),
+            Body::Lead(lead) if from_leader => self.follow(replica, from, &lead, now),
             Body::Lead(lead) if epoch > replica.epoch() => {
                 self.early = Some((from.clone(), epoch, lead))
             }
@@ -118,12 +120,18 @@ impl Follower {
         }
     }
 
-    fn follow<S: Storage, W>(&mut self, replica: &mut Replica<S, W>, lead: &Lead, now: Instant) {
+    fn follow<S: Storage, W>(
+        &mut self,
+        replica: &mut Replica<S, W>,
+        leader: &BrokerId,
+        lead: &Lead,
+        now: Instant,
+    ) {
         let journal = &mut replica.journal;
         let shared = shared_prefix(&journal.ledger.epochs, journal.end(), &lead.epochs);
         if replica.commit > shared.max(lead.start) {
             tracing::error!(topic = %replica.topic.name, "not following a leader that lacks committed messages");
-            return;
+            return replica.send(leader, replica.epoch(), Body::Vote(replica.vote(false)));
         }
         let keep = shared.min(journal.storage.damaged_at().unwrap_or(shared));
         // What ends before the leader's log begins cannot be continued.
@@ -141,9 +149,13 @@ impl Follower {
     fn append<S: Storage, W>(&mut self, replica: &mut Replica<S, W>, append: Append) {
         let Some(expected) = self.expected else { return };
         // Anything else is a repeat, or follows a loss that the leader will notice and mend.
-        if let Some(run) = Run::checked(append.offset, append.batches).from(expected) {
-            replica.journal.extend(&run);
-            self.expected = Some(run.end());
+        let repeated = expected - append.offset;
+        if append.offset <= expected && repeated < append.batches.len() as u64 {
+            let run = Run::checked(expected, append.batches.slice(repeated as usize..));
+            if !run.is_empty() {
+                replica.journal.extend(&run);
+                self.expected = Some(run.end());
+            }
         }
         replica.commit = replica.commit.max(append.commit.min(replica.journal.end()));
     }
@@ -183,8 +195,14 @@ impl Follower {
         let leader = replica.state().map(|state| &state.leader.broker);
         let heard_all =
             replica.others().iter().all(|other| votes.contains_key(other) || Some(other) == leader);
+        // Commit points die with their processes, and a disk may have lost its tail unnoticed.
+        let gives_way = replica.commit == Offset(0)
+            && self.polls < MODEST_POLLS
+            && replica.state().is_some_and(|state| is_outdone(&replica.me, state, votes));
+        let lacks_commit = votes.values().any(|vote| replica.lacks_commit_of(vote));
         let next =
-            candidacy(&replica.member(), replica.state(), replica.topic.config.min_in_sync, votes);
+            candidacy(&replica.member(), replica.state(), replica.topic.config.min_in_sync, votes)
+                .filter(|_| !gives_way && !lacks_commit);
         let decided = heard_all && next.is_some();
         if !decided && !alarm.passed(*ends) {
             return;

@@ -29,6 +29,7 @@ pub(crate) enum Body {
     /// "I do not hear the leader of this epoch. Do you?"
     #[prost(message, tag = "5")]
     Poll(()),
+    /// The answer to a poll, or to a leader that lacks something committed.
     #[prost(message, tag = "6")]
     Vote(Vote),
 }
@@ -85,4 +86,7 @@ pub(crate) struct Vote {
     pub commit: Offset,
     #[prost(bool, tag = "6")]
     pub damaged: bool,
+    /// The epoch of the batch that ends at `commit`; zero if that is no longer known.
+    #[prost(message, required, tag = "7")]
+    pub commit_epoch: Epoch,
 }

@@ -128,6 +128,20 @@ impl<S: Storage, W> Replica<S, W> {
             end: self.journal.end(),
             commit: self.commit,
             damaged: self.journal.storage.damaged_at().is_some(),
+            commit_epoch: self.epoch_before(self.commit).unwrap_or_default(),
         }
+    }
+
+    /// The epoch of the batch that ends at `offset`, unless it has been trimmed.
+    fn epoch_before(&self, offset: Offset) -> Option<Epoch> {
+        let epochs = &self.journal.ledger.epochs;
+        epochs.iter().rfind(|start| start.offset < offset).map(|start| start.epoch)
+    }
+
+    /// Whether the voter knows of something committed that is not in our log. A log that is long
+    /// enough may still have something else in its place.
+    pub fn lacks_commit_of(&self, vote: &Vote) -> bool {
+        let differs = |ours| vote.commit_epoch != Epoch(0) && ours != vote.commit_epoch;
+        vote.commit > self.journal.end() || self.epoch_before(vote.commit).is_some_and(differs)
     }
 }
