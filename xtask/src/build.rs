@@ -61,6 +61,19 @@ pub fn static_release<const N: usize>(binaries: [&str; N]) -> Result<[PathBuf; N
     Ok(binaries.map(|binary| folder.join(binary)))
 }
 
+/// The command that builds one package's binary, optimised and with every check on. That profile
+/// shares nothing with the others, so selecting a package costs nothing.
+pub fn checked(package: &str) -> Result<Command> {
+    tools::protoc()?;
+    let mut cargo = cargo()?;
+    cargo.args(["build", "--profile=checked", "--package", package]);
+    Ok(cargo)
+}
+
+pub fn checked_binary(package: &str) -> Result<PathBuf> {
+    Ok(target_dir()?.join("checked").join(package))
+}
+
 fn target_dir() -> Result<PathBuf> {
     Ok(path::absolute(env::var_os("CARGO_TARGET_DIR").map_or(paths::output(""), PathBuf::from))?)
 }

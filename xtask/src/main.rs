@@ -2,6 +2,7 @@
 
 mod build;
 mod crds;
+mod fuzz;
 mod images;
 mod local_cluster;
 mod paths;
@@ -46,6 +47,14 @@ enum Task {
     Images,
     /// Write crds/ from the operator's resource types
     Generate,
+    /// Fuzz our own parsers
+    Fuzz {
+        #[arg(value_parser = fuzz::TARGETS, default_values = fuzz::TARGETS)]
+        targets: Vec<String>,
+        /// How long to fuzz each
+        #[arg(long, default_value_t = 600)]
+        seconds: u32,
+    },
     /// Measure nsqd beside nsqio/nsq, youzan/nsq and NATS JetStream
     #[command(disable_help_flag = true)]
     Bench {
@@ -62,6 +71,7 @@ fn main() -> ExitCode {
         Task::Test { stages, pytest_args } => stages::run(&stages, &pytest_args),
         Task::Images => images::build().map(drop),
         Task::Generate => crds::generate(),
+        Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::Bench { args } => bench(&args),
     };
     match outcome {

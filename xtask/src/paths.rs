@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 pub const CHART: &str = "charts/nsq-operator";
 pub const CLIENT_DRIVERS: &str = "e2e/clients/drivers";
+pub const INSTRUMENT: &str = "broker/fuzz/instrument";
 pub const KUBE_LAB: &str = "e2e/kube-lab/kube-lab";
 pub const KUBERNETES_TEST: &str = "e2e/kubernetes";
 /// Each has a `requirements.txt`, and settings for ruff and mypy.

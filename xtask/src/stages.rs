@@ -90,7 +90,7 @@ impl Stage {
         match self {
             Self::Format => build::cargo()?.args(["fmt", "--all", "--check"]).run(),
             Self::Shell => command(tools::shellcheck()?)
-                .args([".ci/run", paths::KUBE_LAB, "e2e/kube-lab/init"])
+                .args([".ci/run", paths::INSTRUMENT, paths::KUBE_LAB, "e2e/kube-lab/init"])
                 .run(),
             Self::Python => lint_python(),
             Self::Javascript => lint_javascript(),
