@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use nsq_cluster::{BrokerId, Durability};
 use rustix::process::Signal;
 
-use crate::{Client, Host, Http, Process, Sandbox};
+use crate::{Client, Host, Http, Network, Process, Sandbox};
 
 const TCP_PORT: u16 = 14150;
 const HTTP_PORT: u16 = 14151;
@@ -46,8 +46,16 @@ impl Broker {
 
     /// A broker that has yet to be started.
     pub fn new(sandbox: &Arc<Sandbox>, name: &str, flags: &[&str]) -> Result<Self> {
+        Self::with_data_path(sandbox, name, sandbox.path().join(name), flags)
+    }
+
+    pub fn with_data_path(
+        sandbox: &Arc<Sandbox>,
+        name: &str,
+        data_path: PathBuf,
+        flags: &[&str],
+    ) -> Result<Self> {
         let host = Host::claim()?;
-        let data_path = sandbox.path().join(name);
         let mut process = Process::new(sandbox, name, &sandbox.programs().nsqd);
         process
             .command()
@@ -67,6 +75,13 @@ impl Broker {
         let peer_address = self.host.port(PEER_PORT).to_string();
         let flags = ["--etcd", url, "--node-name", name.as_str(), "--peer-address", &peer_address];
         self.process.command().args(flags);
+    }
+
+    /// Has other brokers reach it through `network` from its next start.
+    pub fn use_network(&mut self, network: &Network) -> Result<()> {
+        let relay = network.relay(self.process.name(), self.host.port(PEER_PORT))?;
+        self.process.command().arg(format!("--peer-broadcast-address={}", relay.ip()));
+        Ok(())
     }
 
     pub fn start(&mut self) -> Result<()> {

@@ -7,7 +7,30 @@ use anyhow::{Context, Result, ensure};
 use nsq_cluster::{EtcdConfig, Marks, PartitionState, Store, TopicView, View};
 use tokio::runtime::{self, Runtime};
 
-use crate::{Broker, Etcd, NewTopic, Sandbox, eventually};
+use crate::{Broker, Etcd, Network, NewTopic, Sandbox, SmallDisk, eventually};
+
+/// What a cluster is made of.
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    pub brokers: usize,
+    /// For every broker.
+    pub flags: &'a [&'a str],
+    pub etcd_members: usize,
+    /// Whether the servers talk through a [`Network`].
+    pub can_be_cut: bool,
+    /// Puts the first broker on a [`SmallDisk`] of this size.
+    pub small_disk_mebibytes: Option<u32>,
+}
+
+impl Layout<'_> {
+    pub const PLAIN: Self = Self {
+        brokers: 3,
+        flags: &[],
+        etcd_members: 1,
+        can_be_cut: false,
+        small_disk_mebibytes: None,
+    };
+}
 
 /// An etcd and its brokers, which are known by their positions: `cluster[0]`.
 pub struct Cluster {
@@ -16,6 +39,8 @@ pub struct Cluster {
     store: Store,
     runtime: Runtime,
     pub etcd: Etcd,
+    network: Option<Network>,
+    small_disk: Option<SmallDisk>,
     sandbox: Arc<Sandbox>,
 }
 
@@ -24,20 +49,33 @@ impl Cluster {
         Self::start_in(&Sandbox::for_test()?, size, &[])
     }
 
-    /// Returns once every broker, given these extra flags, serves clients and has registered.
     pub fn start_in(sandbox: &Arc<Sandbox>, size: usize, flags: &[&str]) -> Result<Self> {
-        let mut etcd = Etcd::new(sandbox)?;
+        Self::start_as(sandbox, Layout { brokers: size, flags, ..Layout::PLAIN })
+    }
+
+    /// Returns once every broker serves clients and has registered.
+    pub fn start_as(sandbox: &Arc<Sandbox>, layout: Layout<'_>) -> Result<Self> {
+        let network = layout.can_be_cut.then(|| Network::new(sandbox)).transpose()?;
+        let mut etcd = Etcd::with_members(sandbox, layout.etcd_members, network.as_ref())?;
         etcd.start()?;
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let config =
-            EtcdConfig { endpoints: vec![etcd.url()], cluster_id: "default".into(), tls: None };
+        let config = EtcdConfig { endpoints: etcd.urls(), cluster_id: "default".into(), tls: None };
         let store = runtime.block_on(Store::connect(config))?;
-        let mut flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        flags.push(format!("--cluster-size={size}"));
-        let mut cluster =
-            Self { brokers: Vec::new(), flags, store, runtime, etcd, sandbox: sandbox.clone() };
-        for _ in 0..size {
+        let mut flags: Vec<_> = layout.flags.iter().map(ToString::to_string).collect();
+        flags.push(format!("--cluster-size={}", layout.brokers));
+        let small_disk = layout.small_disk_mebibytes.map(|size| SmallDisk::mount(sandbox, size));
+        let mut cluster = Self {
+            brokers: Vec::new(),
+            flags,
+            store,
+            runtime,
+            etcd,
+            network,
+            small_disk: small_disk.transpose()?,
+            sandbox: sandbox.clone(),
+        };
+        for _ in 0..layout.brokers {
             cluster.add_broker()?;
         }
         Ok(cluster)
@@ -46,8 +84,12 @@ impl Cluster {
     pub fn add_broker(&mut self) -> Result<usize> {
         let index = self.brokers.len();
         let flags: Vec<_> = self.flags.iter().map(String::as_str).collect();
-        let mut broker = Broker::new(&self.sandbox, &format!("nsqd-{index}"), &flags)?;
-        broker.use_etcd(&self.etcd.url());
+        let name = format!("nsqd-{index}");
+        let small_disk = self.small_disk.as_ref().filter(|_| index == 0);
+        let path = small_disk.map_or_else(|| self.sandbox.path().join(&name), SmallDisk::data_path);
+        let mut broker = Broker::with_data_path(&self.sandbox, &name, path, &flags)?;
+        broker.use_etcd(&self.etcd.advertised_urls());
+        self.network.iter().try_for_each(|network| broker.use_network(network))?;
         broker.start()?;
         eventually("the new broker has registered", || {
             ensure!(self.view().brokers.get(&broker.id()).is_some_and(|seen| seen.live));
@@ -59,6 +101,18 @@ impl Cluster {
 
     pub fn brokers(&self) -> &[Broker] {
         &self.brokers
+    }
+
+    pub fn broker_names(&self) -> Vec<String> {
+        self.brokers.iter().map(|broker| broker.id().to_string()).collect()
+    }
+
+    pub fn network(&self) -> &Network {
+        self.network.as_ref().expect("the layout has a network")
+    }
+
+    pub fn small_disk(&self) -> &SmallDisk {
+        self.small_disk.as_ref().expect("the layout has a small disk")
     }
 
     /// The metadata, which may trail etcd by a moment.
@@ -119,6 +173,30 @@ impl Cluster {
             ensure!(wanted(&state), "{state:?}");
             Ok(())
         })
+    }
+
+    /// Waits until the broker is out of every in-sync set.
+    pub fn await_eviction(&self, broker: usize) -> Result<()> {
+        let id = self[broker].id();
+        eventually(&format!("{id} is evicted"), || {
+            let view = self.view();
+            let partitions = view.topics.values().flat_map(|topic| &topic.partitions);
+            for state in partitions.filter_map(|partition| partition.actual()) {
+                ensure!(state.member(&id).is_none(), "{state:?}");
+            }
+            Ok(())
+        })
+    }
+
+    /// Moves a partition's leadership to another broker, with its replica if that has none.
+    pub fn move_leader(&self, (topic, partition): (NewTopic, usize), to: usize) -> Result<()> {
+        let (from, target) = (self[self.leader(topic, partition)?].id(), self[to].id());
+        self[to].http().order(&format!(
+            "/topic/partition/move?topic={}&partition={partition}&move_leader=true\
+             &move_from={from}&move_to={target}",
+            topic.name
+        ))?;
+        self.await_state("it has moved", (topic, partition), |state| state.leader.broker == target)
     }
 
     pub fn leader(&self, topic: NewTopic, partition: usize) -> Result<usize> {

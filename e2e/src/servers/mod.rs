@@ -6,8 +6,10 @@ mod certificates;
 mod cluster;
 mod etcd;
 mod host;
+mod network;
 mod process;
 mod sandbox;
+mod small_disk;
 
 pub use auth_server::*;
 pub use broker::*;
@@ -15,5 +17,7 @@ pub use certificates::*;
 pub use cluster::*;
 pub use etcd::*;
 pub use host::*;
+pub use network::*;
 pub use process::*;
 pub use sandbox::*;
+pub use small_disk::*;

@@ -48,7 +48,9 @@ impl Process {
         writeln!(log, "---- started ----")?;
         let child = self.command.stdout(log.try_clone()?).stderr(log).spawn();
         let program = self.command.get_program().display();
-        self.child = Some(child.with_context(|| format!("cannot run {program}"))?);
+        let child = child.with_context(|| format!("cannot run {program}"))?;
+        self.sandbox.process_ids().record(&self.name, child.id());
+        self.child = Some(child);
         Ok(())
     }
 

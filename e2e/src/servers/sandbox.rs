@@ -1,8 +1,9 @@
 use std::{
+    collections::BTreeMap,
     env, fs,
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
     thread,
@@ -37,6 +38,20 @@ impl Programs {
     }
 }
 
+/// The id that each server of a sandbox had at its last start, by its name.
+#[derive(Clone, Default)]
+pub(crate) struct ProcessIds(Arc<Mutex<BTreeMap<String, u32>>>);
+
+impl ProcessIds {
+    pub fn record(&self, name: &str, id: u32) {
+        self.0.lock().expect("no holder panics").insert(name.into(), id);
+    }
+
+    pub fn all(&self) -> BTreeMap<String, u32> {
+        self.0.lock().expect("no holder panics").clone()
+    }
+}
+
 /// A directory for the data and logs of some servers, which share it and so end before it does.
 ///
 /// When dropped it prints their logs, which the test runner shows only if the test failed, and
@@ -44,6 +59,7 @@ impl Programs {
 pub struct Sandbox {
     programs: Programs,
     directory: TempDir,
+    process_ids: ProcessIds,
     silent: AtomicBool,
 }
 
@@ -56,7 +72,8 @@ impl Sandbox {
         let directory = TempDir::with_prefix_in("nsq-e2e-", parent)
             .with_context(|| format!("cannot make a directory in {}", parent.display()))?;
         fs::create_dir(directory.path().join("logs"))?;
-        Ok(Arc::new(Self { programs, directory, silent: AtomicBool::new(false) }))
+        let (process_ids, silent) = Default::default();
+        Ok(Arc::new(Self { programs, directory, process_ids, silent }))
     }
 
     pub fn programs(&self) -> &Programs {
@@ -71,6 +88,31 @@ impl Sandbox {
         self.path().join("logs").join(name)
     }
 
+    pub(super) fn process_ids(&self) -> &ProcessIds {
+        &self.process_ids
+    }
+
+    /// Each server's name, and all that it has logged.
+    pub fn logs(&self) -> Vec<(String, String)> {
+        let entries = fs::read_dir(self.path().join("logs")).into_iter().flatten().flatten();
+        let read = |entry: fs::DirEntry| {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            (name, fs::read_to_string(entry.path()).unwrap_or_default())
+        };
+        entries.map(read).collect()
+    }
+
+    /// A debug build survives a panic in one task, which could otherwise be overlooked.
+    pub fn panics(&self) -> Vec<String> {
+        let mut panics = Vec::new();
+        for (_, log) in self.logs() {
+            let lines: Vec<_> = log.lines().collect();
+            let reports = lines.windows(2).filter(|pair| pair[0].contains("panicked at"));
+            panics.extend(reports.map(|pair| pair.join(" ")));
+        }
+        panics
+    }
+
     /// Outside the test runner, says that all went well and nobody needs the logs.
     pub fn silence(&self) {
         self.silent.store(true, Ordering::Relaxed);
@@ -82,17 +124,12 @@ impl Drop for Sandbox {
         if *self.silent.get_mut() {
             return;
         }
-        let mut panics = Vec::new();
-        let entries = fs::read_dir(self.path().join("logs")).into_iter().flatten().flatten();
-        for entry in entries {
-            let log = fs::read_to_string(entry.path()).unwrap_or_default();
+        for (name, log) in self.logs() {
             let lines: Vec<_> = log.lines().collect();
             let tail = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
-            eprintln!("==== log of {} ====\n{}", entry.file_name().display(), tail.join("\n"));
-            let reports = lines.windows(2).filter(|pair| pair[0].contains("panicked at"));
-            panics.extend(reports.map(|pair| pair.join(" ")));
+            eprintln!("==== log of {name} ====\n{}", tail.join("\n"));
         }
-        // A debug build survives a panic in one task, which a test could otherwise overlook.
+        let panics = self.panics();
         if !panics.is_empty() {
             eprintln!("==== panics ====\n{}", panics.join("\n"));
             assert!(thread::panicking() || cfg!(panic = "abort"), "a server panicked");

@@ -50,6 +50,11 @@ impl Message {
     pub fn partition(&self) -> Result<usize> {
         Ok((u64::from_str_radix(&self.id, 16)? >> 50) as usize)
     }
+
+    /// Its place in its partition, from 1.
+    pub fn sequence(&self) -> Result<usize> {
+        Ok((u64::from_str_radix(&self.id, 16)? % (1 << 50)) as usize)
+    }
 }
 
 /// The optional parts of a message frame. A client must know them from what it asked for.

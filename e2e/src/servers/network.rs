@@ -1,0 +1,169 @@
+//! A network between the servers that can be cut, and needs no privileges.
+//!
+//! Servers advertise a relay in place of their own address. A cut holds bytes back, and the end
+//! of a stream too, so both sides see silence. What was held arrives late, as it would over TCP.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    net::{SocketAddr, SocketAddrV4},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use anyhow::Result;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
+    runtime::{self, Runtime},
+    sync::watch,
+    task::spawn_blocking,
+};
+
+use crate::{Host, ProcessIds, Sandbox};
+
+/// From one server to another, by their names.
+type Direction = (String, String);
+
+pub struct Network {
+    runtime: Runtime,
+    shared: Arc<Shared>,
+    hosts: Mutex<Vec<Host>>,
+}
+
+struct Shared {
+    process_ids: ProcessIds,
+    cuts: watch::Sender<BTreeSet<Direction>>,
+    packets: AtomicU64,
+    doomed_packet: AtomicU64,
+}
+
+impl Network {
+    pub fn new(sandbox: &Sandbox) -> Result<Self> {
+        let shared = Shared {
+            process_ids: sandbox.process_ids().clone(),
+            cuts: watch::Sender::default(),
+            packets: AtomicU64::new(0),
+            doomed_packet: AtomicU64::new(u64::MAX),
+        };
+        Ok(Self {
+            runtime: runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+            shared: Arc::new(shared),
+            hosts: Mutex::default(),
+        })
+    }
+
+    /// An address with the same port, through which the sandbox's servers reach this one.
+    pub fn relay(&self, server: &str, address: SocketAddr) -> Result<SocketAddr> {
+        let host = Host::claim()?;
+        let front = host.port(address.port());
+        let listener = self.runtime.block_on(TcpListener::bind(front))?;
+        self.hosts.lock().expect("no holder panics").push(host);
+        let (shared, server) = (self.shared.clone(), server.to_owned());
+        self.runtime.spawn(async move {
+            loop {
+                if let Ok((caller, _)) = listener.accept().await {
+                    tokio::spawn(shared.clone().carry(caller, server.clone(), address));
+                }
+            }
+        });
+        Ok(front)
+    }
+
+    /// Holds back all that `from` sends to `to`, whichever of them dialled.
+    pub fn cut(&self, from: &str, to: &str) {
+        self.shared.cuts.send_modify(|cuts| cuts.extend([(from.into(), to.into())]));
+    }
+
+    /// Cuts both ways between `server` and each of `others`.
+    pub fn sever(&self, server: &str, others: &[String]) {
+        for other in others {
+            self.cut(server, other);
+            self.cut(other, server);
+        }
+    }
+
+    pub fn heal(&self) {
+        self.shared.cuts.send_modify(BTreeSet::clear);
+    }
+
+    /// How many packets have been carried. A packet is what one read returns.
+    pub fn packets(&self) -> u64 {
+        self.shared.packets.load(Relaxed)
+    }
+
+    /// Drops the packet that follows the next `spared`. Its connection breaks, as that is the only
+    /// way in which TCP loses anything.
+    pub fn lose_packet_after(&self, spared: u64) {
+        self.shared.doomed_packet.store(self.packets() + spared, Relaxed);
+    }
+}
+
+impl Shared {
+    /// Ends when either side does, which closes both.
+    async fn carry(
+        self: Arc<Self>,
+        mut caller: TcpStream,
+        server: String,
+        address: SocketAddr,
+    ) -> Option<()> {
+        let mut callee = TcpStream::connect(address).await.ok()?;
+        caller.set_nodelay(true).and(callee.set_nodelay(true)).ok()?;
+        let (SocketAddr::V4(from), SocketAddr::V4(to)) =
+            (caller.peer_addr().ok()?, caller.local_addr().ok()?)
+        else {
+            return None;
+        };
+        let process_ids = self.process_ids.clone();
+        // The kernel lists sockets a page at a time, and may skip one while others close.
+        let find = move || (0..3).find_map(|_| dialler(&process_ids, from, to));
+        let client = spawn_blocking(find).await.ok()??;
+
+        let (requests, replies_out) = caller.split();
+        let (replies, requests_out) = callee.split();
+        tokio::select! {
+            _ = self.pass(requests, requests_out, (client.clone(), server.clone())) => None,
+            _ = self.pass(replies, replies_out, (server, client)) => None,
+        }
+    }
+
+    async fn pass(
+        &self,
+        mut source: ReadHalf<'_>,
+        mut sink: WriteHalf<'_>,
+        direction: Direction,
+    ) -> Option<()> {
+        let (mut cuts, mut buffer) = (self.cuts.subscribe(), vec![0; 64 << 10]);
+        // What the other direction has yet to carry must not be lost with a failed write.
+        let mut delivers = true;
+        loop {
+            let count = source.read(&mut buffer).await.unwrap_or(0);
+            cuts.wait_for(|cuts| !cuts.contains(&direction)).await.ok()?;
+            if count == 0 || self.packets.fetch_add(1, Relaxed) == self.doomed_packet.load(Relaxed)
+            {
+                return None;
+            }
+            delivers = delivers && sink.write_all(&buffer[..count]).await.is_ok();
+        }
+    }
+}
+
+/// The server that holds the socket from `from` to `to`. All dial from 127.0.0.1, so only the
+/// kernel can tell.
+fn dialler(process_ids: &ProcessIds, from: SocketAddrV4, to: SocketAddrV4) -> Option<String> {
+    let [from, to] = [from, to]
+        .map(|at| format!("{:08X}:{:04X}", u32::from_ne_bytes(at.ip().octets()), at.port()));
+    let (ends, sockets) = (format!("{from} {to} "), fs::read_to_string("/proc/net/tcp").ok()?);
+    let inode = sockets.lines().find(|line| line.contains(&ends))?.split_whitespace().nth(9)?;
+    let socket = format!("socket:[{inode}]");
+    let holds_it = |id: u32| {
+        let mut files = fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten();
+        files.any(|file| fs::read_link(file.path()).is_ok_and(|it| it.as_os_str() == &*socket))
+    };
+    process_ids.all().into_iter().find(|(_, id)| holds_it(*id)).map(|(name, _)| name)
+}
