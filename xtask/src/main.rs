@@ -1,6 +1,7 @@
 //! The project's tasks. Each one installs what it needs, and says so.
 
 mod build;
+mod chaos;
 mod crds;
 mod fuzz;
 mod images;
@@ -55,6 +56,13 @@ enum Task {
         #[arg(long, default_value_t = 600)]
         seconds: u32,
     },
+    /// Inflict faults on real brokers and etcd under load, and account for every message
+    #[command(disable_help_flag = true)]
+    Chaos {
+        /// Arguments for nsq-chaos
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
     /// Measure nsqd beside nsqio/nsq, youzan/nsq and NATS JetStream
     #[command(disable_help_flag = true)]
     Bench {
@@ -72,6 +80,7 @@ fn main() -> ExitCode {
         Task::Images => images::build().map(drop),
         Task::Generate => crds::generate(),
         Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
+        Task::Chaos { args } => chaos::measure(&args),
         Task::Bench { args } => bench(&args),
     };
     match outcome {

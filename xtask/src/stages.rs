@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::{
-    build, crds, images,
+    build, chaos, crds, images,
     local_cluster::{Lab, LocalCluster},
     paths,
     process::{Run, announce, command},
@@ -42,6 +42,8 @@ pub enum Stage {
     Crds,
     /// Unit tests, and process-level tests with a real etcd
     Rust,
+    /// A minute of faults under load
+    Chaos,
     /// pynsq, gnsq and nsqjs against real brokers
     Clients,
     /// The operator and brokers on a real Kubernetes cluster
@@ -101,6 +103,7 @@ impl Stage {
             Self::Clippy => clippy(&["--all-targets"]).and(clippy(&CLIENTS_TARGET)),
             Self::Crds => crds::check(),
             Self::Rust => tools::faketime().and_then(|()| cargo_test()?.run()),
+            Self::Chaos => chaos::test(),
             Self::Clients => test_clients(),
             Self::Kubernetes => test_on_kubernetes(pytest_args),
         }

@@ -17,6 +17,7 @@ use crate::fault::Fault;
 
 /// Inflicts faults on a cluster under load. Everything listens on loopback.
 #[derive(Parser)]
+#[command(args_override_self = true)]
 struct Options {
     #[arg(value_enum, default_value_t = Scenario::Faults)]
     scenario: Scenario,
