@@ -3,6 +3,7 @@
 //! etcd is the program named by `ETCD`, or else `etcd` on the `PATH`.
 
 mod balancer;
+mod batches;
 mod etcd;
 mod file;
 mod fixtures;

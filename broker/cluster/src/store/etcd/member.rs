@@ -5,7 +5,7 @@ use std::{error::Error as _, sync::Arc, time::Duration};
 use etcd_client::{
     Certificate, Client, Compare, CompareOp, ConnectOptions, DeleteOptions, Error, EventType,
     GetOptions, Identity, KeyValue, KvClient, LeaseClient, PutOptions, ResponseHeader, TlsOptions,
-    Txn, TxnOp, TxnOpResponse, WatchOptions, WatchStream,
+    Txn, TxnOp, TxnOpResponse, TxnResponse, WatchOptions, WatchStream,
 };
 
 use super::EtcdConfig;
@@ -125,24 +125,38 @@ impl Member {
     }
 
     pub async fn transact(self, transaction: Transaction) -> Result<Outcome, StoreError> {
-        let Transaction { guards, writes, reads } = transaction;
+        let response = self.kv().txn(self.txn(transaction)).await?;
+        Ok(self.outcome(&response, revision_in(response.header())?))
+    }
+
+    /// Runs them in one request, each under its own guards. They share a revision.
+    pub async fn transact_each(self, all: Vec<Transaction>) -> Result<Vec<Outcome>, StoreError> {
+        let parts: Vec<_> = all.into_iter().map(|part| TxnOp::txn(self.txn(part))).collect();
+        let response = self.kv().txn(Txn::new().and_then(parts)).await?;
+        let revision = revision_in(response.header())?;
+        let outcome = |response| match response {
+            TxnOpResponse::Txn(part) => Ok(self.outcome(&part, revision)),
+            _ => Err(StoreError::Unavailable("etcd answered what was not asked".into())),
+        };
+        response.op_responses().into_iter().map(outcome).collect()
+    }
+
+    fn txn(&self, Transaction { guards, writes, reads }: Transaction) -> Txn {
         let reads = || reads.iter().map(|key| TxnOp::get(self.absolute(key), None));
         let guards = guards.into_iter().map(|guard| self.compare(guard));
         let writes = writes.into_iter().map(|write| self.operation(write));
-        let txn = Txn::new()
+        Txn::new()
             .when(guards.collect::<Vec<_>>())
             .and_then(writes.chain(reads()).collect::<Vec<_>>())
-            .or_else(reads().collect::<Vec<_>>());
-        let response = self.kv().txn(txn).await?;
+            .or_else(reads().collect::<Vec<_>>())
+    }
+
+    fn outcome(&self, response: &TxnResponse, revision: Revision) -> Outcome {
         let reads = response.op_responses().into_iter().filter_map(|response| match response {
             TxnOpResponse::Get(found) => Some(found.kvs().first().map(|kv| self.entry(kv))),
             _ => None,
         });
-        Ok(Outcome {
-            applied: response.succeeded(),
-            revision: revision_in(response.header())?,
-            reads: reads.collect(),
-        })
+        Outcome { applied: response.succeeded(), revision, reads: reads.collect() }
     }
 
     pub async fn grant(self, ttl: Duration) -> Result<LeaseId, StoreError> {

@@ -5,6 +5,7 @@
 //! every request for as long as it answers probes. Then all are dialled afresh, which also
 //! resolves their names again.
 
+mod batcher;
 mod config;
 mod member;
 
@@ -14,7 +15,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
 pub use self::config::{EtcdConfig, TlsIdentity};
-use self::member::Member;
+use self::{batcher::Batcher, member::Member};
 use super::{
     StoreError,
     backend::{Backend, LeaseId, Outcome, Reply, Transaction},
@@ -26,7 +27,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const REDIAL_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct EtcdBackend {
-    member: watch::Receiver<Option<Member>>,
+    member: watch::Receiver<Option<Batcher>>,
     _follower: JoinSet<()>,
 }
 
@@ -45,7 +46,7 @@ impl EtcdBackend {
     }
 
     /// Sends a request once there is a member, and gives up on it when that member is abandoned.
-    fn call<'a, T, F>(&'a self, request: impl FnOnce(Member) -> F + Send + 'a) -> Reply<'a, T>
+    fn call<'a, T, F>(&'a self, request: impl FnOnce(Batcher) -> F + Send + 'a) -> Reply<'a, T>
     where
         F: Future<Output = Result<T, StoreError>> + Send,
     {
@@ -66,19 +67,19 @@ impl EtcdBackend {
 
 impl Backend for EtcdBackend {
     fn transact(&self, transaction: Transaction) -> Reply<'_, Outcome> {
-        self.call(|member| member.transact(transaction))
+        self.call(|to| to.transact(transaction))
     }
 
     fn grant(&self, ttl: Duration) -> Reply<'_, LeaseId> {
-        self.call(move |member| member.grant(ttl))
+        self.call(move |to| to.member.grant(ttl))
     }
 
     fn renew(&self, lease: LeaseId) -> Reply<'_, bool> {
-        self.call(move |member| member.renew(lease))
+        self.call(move |to| to.member.renew(lease))
     }
 
     fn revoke(&self, lease: LeaseId) -> Reply<'_, ()> {
-        self.call(move |member| member.revoke(lease))
+        self.call(move |to| to.member.revoke(lease))
     }
 }
 
@@ -86,7 +87,7 @@ impl Backend for EtcdBackend {
 struct Follower {
     config: EtcdConfig,
     mirror: Arc<Mirror>,
-    member: watch::Sender<Option<Member>>,
+    member: watch::Sender<Option<Batcher>>,
 }
 
 struct Session {
@@ -117,7 +118,7 @@ impl Follower {
         let member = self.dial().await?;
         let (entries, listed_at) = while_answering(&member, member.list()).await?;
         self.mirror.reset(entries, listed_at)?;
-        self.member.send_replace(Some(member.clone()));
+        self.member.send_replace(Some(Batcher::start(member.clone())));
         Ok(Session { member, listed_at })
     }
 
