@@ -8,10 +8,11 @@ mod queries;
 mod store;
 mod validation;
 
-pub use balancer::{BalancerConfig, run_balancer};
+pub use balancer::{BalancerConfig, BalancingPolicy, Round, run_balancer};
 pub use model::*;
 pub use nsq_log::Epoch;
 pub use nsq_protocol::{ChannelName, InvalidName, TopicName};
+pub use planner::Move;
 pub use progress::{Progress, is_moving, planned_assignments, progress};
 pub use store::{EtcdConfig, Presence, Store, StoreError, TlsIdentity};
 pub use validation::InvalidConfig;

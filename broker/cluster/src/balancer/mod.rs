@@ -4,6 +4,7 @@
 //! others keep their timers running, so that a takeover loses no time.
 
 mod attendance;
+mod policy;
 
 use std::{
     sync::Arc,
@@ -12,10 +13,9 @@ use std::{
 
 use tokio::time::sleep;
 
-use self::attendance::Attendance;
+pub use self::policy::{BalancingPolicy, Round};
 use crate::{
-    Revision, Store, StoreError, View,
-    planner::{self, Conditions, Move, Pace},
+    Store, StoreError, View,
     store::{Status, Term},
 };
 
@@ -36,11 +36,10 @@ pub struct BalancerConfig {
 pub async fn run_balancer(store: Store, config: BalancerConfig) {
     let (mut views, statuses) = (store.watch(), store.status());
     let mut balancer = Balancer {
-        attendance: Attendance::new(config.replace_after, Instant::now()),
+        policy: BalancingPolicy::new(config.replace_after, Instant::now()),
         store,
         name: config.name,
         term: None,
-        idle_on: None,
     };
     loop {
         let view = views.borrow_and_update().clone();
@@ -59,15 +58,13 @@ pub async fn run_balancer(store: Store, config: BalancerConfig) {
 struct Balancer {
     store: Store,
     name: String,
-    attendance: Attendance,
+    policy: BalancingPolicy,
     term: Option<Term>,
-    /// The last input for which the planner had no move.
-    idle_on: Option<(Arc<View>, Option<Conditions>)>,
 }
 
 impl Balancer {
     async fn round(&mut self, view: Arc<View>, status: Status) -> Result<(), StoreError> {
-        let conditions = self.attendance.observe(&view, status.session, Instant::now());
+        let round = self.policy.observe(view, status.session, Instant::now());
         if status.session.is_none() {
             return Ok(());
         }
@@ -81,31 +78,19 @@ impl Balancer {
             }
             return Ok(());
         };
-        if matches!(&self.idle_on, Some((v, c)) if Arc::ptr_eq(v, &view) && *c == conditions) {
-            return Ok(());
-        }
-        let moves = next_moves(view.clone(), conditions.clone(), status).await;
+        let Some(round) = round else { return Ok(()) };
+        let planning = move || (round.moves(status.unreadable), round);
+        let (moves, round) = match tokio::task::spawn_blocking(planning).await {
+            Ok(planned) => planned,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_shutting_down) => return Ok(()),
+        };
         if moves.is_empty() {
-            self.idle_on = Some((view, conditions));
+            self.policy.rest_after(round);
         } else if self.store.write_moves(Some(term), &moves).await? {
             tracing::info!(partitions = moves.len(), "wrote new assignments");
             tracing::debug!(?moves);
         }
         Ok(())
     }
-}
-
-/// Without trustworthy conditions, only gives assignments to partitions that have none.
-async fn next_moves(view: Arc<View>, conditions: Option<Conditions>, status: Status) -> Vec<Move> {
-    let trusted = conditions.is_some();
-    let conditions =
-        Conditions { untouchable: status.unreadable, ..conditions.unwrap_or_default() };
-    let planning = move || planner::plan(&view, &conditions, Pace::FewAtATime);
-    let mut moves = match tokio::task::spawn_blocking(planning).await {
-        Ok(moves) => moves,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        Err(_shutting_down) => Vec::new(),
-    };
-    moves.retain(|step| trusted || step.expected == Revision::default());
-    moves
 }

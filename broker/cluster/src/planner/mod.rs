@@ -22,7 +22,7 @@ use crate::{Assignment, BrokerId, PartitionId, PartitionView, Revision, Topic, T
 
 /// A new assignment, to be written if the old one is still at `expected`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Move {
+pub struct Move {
     pub partition: PartitionId,
     pub expected: Revision,
     pub assignment: Assignment,
