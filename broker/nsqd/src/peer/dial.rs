@@ -17,7 +17,7 @@ use tonic::{
 };
 
 use super::{
-    HTTP2_FRAME_BYTES, KEEPALIVE, Link, WINDOW_BYTES,
+    CONNECT_LIMIT, HTTP2_FRAME_BYTES, KEEPALIVE, Link, WINDOW_BYTES,
     frame::Frame,
     hello,
     link::{Outbound, outbound},
@@ -26,7 +26,6 @@ use super::{
 };
 use crate::broker::Broker;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_millis(250);
 const ABSENT_PAUSE: Duration = Duration::from_secs(2);
@@ -66,7 +65,7 @@ async fn keep_linked(broker: Arc<Broker>, peer: BrokerId) -> BrokerId {
         };
         match opened {
             Ok(inbound) => {
-                session::run_link(link, inbound).await;
+                session::run_link(link, None, inbound).await;
                 pause = FIRST_PAUSE;
             }
             Err(error) => {

@@ -64,7 +64,7 @@ impl Peer for Service {
         let frames = frames.take_until(link.closed.clone().cancelled_owned());
         tokio::spawn(async move {
             match lane {
-                Lane::Live => session::run_link(link, request.into_inner()).await,
+                Lane::Live => session::accept_link(link, request.into_inner()).await,
                 Lane::CatchUp => session::run_catch_up(link, request.into_inner()).await,
             }
             // The answering stream ends with its last sender.

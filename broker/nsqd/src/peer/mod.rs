@@ -39,6 +39,7 @@ use crate::data::DiskReport;
 /// Flow control is left to the senders, who bound what they have outstanding.
 const WINDOW_BYTES: u32 = 32 << 20;
 const HTTP2_FRAME_BYTES: u32 = 1 << 20;
+const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 /// Frees the sockets of streams that were given up. Heartbeats notice a dead peer much sooner.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 

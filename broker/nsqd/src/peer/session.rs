@@ -4,11 +4,11 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use nsq_partition::{ConsumerId, Refusal};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tonic::Streaming;
 
 use super::{
-    FeedEvent, Link,
+    CONNECT_LIMIT, FeedEvent, Link,
     frame::{Body, Frame, Publish, ToConsumer, ToLeader, ToReplica},
 };
 use crate::replicas::{Host, Outlet, Reply};
@@ -19,13 +19,28 @@ const SILENT_TICKS: u32 = 4;
 /// Frames that arrive together share one acknowledgement, up to this many.
 const FRAMES_PER_TURN: usize = 64;
 
+/// Runs a link that the other broker has dialled, once that broker speaks, which it does on hearing
+/// our answer. Until then the stream may work one way only, or have been given up long ago, and
+/// must neither replace a link nor be trusted with a publish.
+pub(super) async fn accept_link(link: Arc<Link>, mut inbound: Streaming<Frame>) {
+    match timeout(CONNECT_LIMIT, inbound.message()).await {
+        Ok(Ok(Some(first))) => run_link(link, Some(first), inbound).await,
+        _ => link.close(),
+    }
+}
+
 /// Keeps `link` open until its stream ends, falls silent, or is replaced.
-pub(super) async fn run_link(link: Arc<Link>, inbound: Streaming<Frame>) {
+pub(super) async fn run_link(link: Arc<Link>, first: Option<Frame>, inbound: Streaming<Frame>) {
     let links = &link.broker.links;
     let replaced = links.open.write().insert(link.peer.clone(), link.clone());
     replaced.iter().for_each(close);
     tracing::info!(peer = %link.peer, "connected to a broker");
     tell_replicas(&link, true);
+    if let Some(body) = first.and_then(|frame| frame.body) {
+        let mut touched = Vec::new();
+        handle(&link, body, &mut touched);
+        touched.iter().for_each(Host::advance);
+    }
 
     tokio::spawn(link.closed.clone().run_until_cancelled_owned(beat(link.clone())));
     let reason = watch(&link, inbound).await;
