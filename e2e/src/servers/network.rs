@@ -9,7 +9,7 @@ use std::{
     net::{SocketAddr, SocketAddrV4},
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicI64, Ordering::Relaxed},
     },
 };
 
@@ -39,8 +39,7 @@ pub struct Network {
 struct Shared {
     process_ids: ProcessIds,
     cuts: watch::Sender<BTreeSet<Direction>>,
-    packets: AtomicU64,
-    doomed_packet: AtomicU64,
+    spared_packets: AtomicI64,
 }
 
 impl Network {
@@ -48,8 +47,7 @@ impl Network {
         let shared = Shared {
             process_ids: sandbox.process_ids().clone(),
             cuts: watch::Sender::default(),
-            packets: AtomicU64::new(0),
-            doomed_packet: AtomicU64::new(u64::MAX),
+            spared_packets: AtomicI64::new(i64::MAX),
         };
         Ok(Self {
             runtime: runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
@@ -92,15 +90,15 @@ impl Network {
         self.shared.cuts.send_modify(BTreeSet::clear);
     }
 
-    /// How many packets have been carried. A packet is what one read returns.
-    pub fn packets(&self) -> u64 {
-        self.shared.packets.load(Relaxed)
+    /// Drops the packet, or what one read returns, that follows the next `spared`. Its connection
+    /// breaks, as that is the only way in which TCP loses anything.
+    pub fn lose_packet_after(&self, spared: i64) {
+        self.shared.spared_packets.store(spared, Relaxed);
     }
 
-    /// Drops the packet that follows the next `spared`. Its connection breaks, as that is the only
-    /// way in which TCP loses anything.
-    pub fn lose_packet_after(&self, spared: u64) {
-        self.shared.doomed_packet.store(self.packets() + spared, Relaxed);
+    /// Returns whether that packet came.
+    pub fn stop_losing(&self) -> bool {
+        self.shared.spared_packets.swap(i64::MAX, Relaxed) < 0
     }
 }
 
@@ -144,8 +142,7 @@ impl Shared {
         loop {
             let count = source.read(&mut buffer).await.unwrap_or(0);
             cuts.wait_for(|cuts| !cuts.contains(&direction)).await.ok()?;
-            if count == 0 || self.packets.fetch_add(1, Relaxed) == self.doomed_packet.load(Relaxed)
-            {
+            if count == 0 || self.spared_packets.fetch_sub(1, Relaxed) == 0 {
                 return None;
             }
             delivers = delivers && sink.write_all(&buffer[..count]).await.is_ok();

@@ -10,12 +10,6 @@ use crate::{
     QUIET, REPLICATED, cluster_with, let_progress_commit, unfinished_work::UnfinishedWork,
 };
 
-/// Waits until the broker is out of the first partition's in-sync set.
-fn await_eviction(cluster: &Cluster, topic: NewTopic, broker: usize) -> Result<()> {
-    let id = cluster[broker].id();
-    cluster.await_state("the broker is evicted", (topic, 0), |state| state.member(&id).is_none())
-}
-
 fn await_three_copies(cluster: &Cluster, topic: NewTopic) -> Result<()> {
     cluster.await_state("three copies are in sync", (topic, 0), |state| state.in_sync.len() == 3)
 }
@@ -32,7 +26,7 @@ fn destroying_each_disk_in_turn_loses_nothing(durability: Durability) -> Result<
         let publisher = SteadyPublisher::start(&cluster[victim], topic, &format!("to{victim}"))?;
         cluster[victim].destroy()?;
         acknowledged.extend(publisher.abandon());
-        await_eviction(&cluster, topic, victim)?;
+        cluster.await_eviction(victim)?;
         cluster[victim].start()?;
         await_three_copies(&cluster, topic)?;
     }
@@ -72,7 +66,7 @@ fn a_broker_that_never_returns_is_replaced_by_a_spare() -> Result<()> {
     let spare = spare.expect("three replicas leave one of four brokers free");
 
     cluster[leader].destroy()?;
-    await_eviction(&cluster, REPLICATED, leader)?;
+    cluster.await_eviction(leader)?;
     await_three_copies(&cluster, REPLICATED)?;
 
     assert!(cluster.state(REPLICATED, 0)?.member(&cluster[spare].id()).is_some());
@@ -106,7 +100,7 @@ fn a_frozen_leader_is_replaced_and_loses_nothing_when_it_wakes(
     // It reads these on waking, while it may still believe that it leads.
     let stale = numbered("stale", 20);
     stale.iter().try_for_each(|body| attached.send(with_body("PUB orders", body)))?;
-    await_eviction(&cluster, topic, leader)?;
+    cluster.await_eviction(leader)?;
     publisher.await_progress()?;
     cluster[leader].thaw()?;
 
@@ -125,7 +119,7 @@ fn a_frozen_follower_is_evicted_and_rejoins() -> Result<()> {
     let mut publisher = SteadyPublisher::start(&cluster[leader], REPLICATED, "steady")?;
 
     cluster[follower].freeze()?;
-    await_eviction(&cluster, REPLICATED, follower)?;
+    cluster.await_eviction(follower)?;
     publisher.await_progress()?;
     cluster[follower].thaw()?;
     await_three_copies(&cluster, REPLICATED)?;
@@ -139,7 +133,7 @@ fn with_too_few_copies_nothing_is_acknowledged_or_delivered_until_one_returns() 
     let [leader, second, third] = cluster.leader_first(REPLICATED)?;
     let mut consumer = cluster[leader].consumer(REPLICATED, 10)?;
     cluster[second].kill()?;
-    await_eviction(&cluster, REPLICATED, second)?;
+    cluster.await_eviction(second)?;
     cluster[third].kill()?;
 
     let commands = [

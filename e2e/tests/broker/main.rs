@@ -22,8 +22,10 @@ macro_rules! in_both_durabilities {
 mod admin;
 mod bad_input;
 mod consuming;
+mod cuts;
 mod deferral;
 mod deletion;
+mod depth;
 mod failover;
 mod features;
 mod fork_http;
@@ -31,6 +33,7 @@ mod fork_tcp;
 mod front_door;
 mod http_api;
 mod lookup;
+mod lost_packets;
 mod monitoring;
 mod moves;
 mod outages;
@@ -49,7 +52,7 @@ use std::{
 
 use anyhow::Result;
 use nsq_cluster::Durability;
-use nsq_e2e::{Broker, Client, Cluster, Message, NewTopic};
+use nsq_e2e::{Broker, Client, Cluster, Layout, Message, NewTopic, Sandbox};
 use serde_json::Value;
 
 /// How long a test listens for something that must not come. A broker delivers within
@@ -76,6 +79,14 @@ fn broker_with(topic: NewTopic) -> Result<Broker> {
 /// Three brokers.
 fn cluster_with(topic: NewTopic) -> Result<Cluster> {
     let cluster = Cluster::start(3)?;
+    cluster.create_topic(topic)?;
+    Ok(cluster)
+}
+
+/// Three brokers, which reach each other and etcd through `cluster.network()`.
+fn cluster_that_can_be_cut(topic: NewTopic) -> Result<Cluster> {
+    let layout = Layout { can_be_cut: true, ..Layout::PLAIN };
+    let cluster = Cluster::start_as(&Sandbox::for_test()?, layout)?;
     cluster.create_topic(topic)?;
     Ok(cluster)
 }
