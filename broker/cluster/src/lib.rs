@@ -8,7 +8,7 @@ mod queries;
 mod store;
 mod validation;
 
-pub use balancer::{BalancerConfig, BalancingPolicy, Round, run_balancer};
+pub use balancer::{BalancerConfig, BalancingPolicy, PlanningRound, run_balancer};
 pub use model::*;
 pub use nsq_log::Epoch;
 pub use nsq_protocol::{ChannelName, InvalidName, TopicName};

@@ -13,7 +13,7 @@ use std::{
 
 use tokio::time::sleep;
 
-pub use self::policy::{BalancingPolicy, Round};
+pub use self::policy::{BalancingPolicy, PlanningRound};
 use crate::{
     Store, StoreError, View,
     store::{Status, Term},

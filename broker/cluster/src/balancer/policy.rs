@@ -15,11 +15,11 @@ use crate::{
 pub struct BalancingPolicy {
     attendance: Attendance,
     /// The last round that had no move.
-    idle_on: Option<Round>,
+    idle_on: Option<PlanningRound>,
 }
 
 /// All that the planner goes by.
-pub struct Round {
+pub struct PlanningRound {
     view: Arc<View>,
     /// `None` while the view's liveness cannot be trusted.
     conditions: Option<Conditions>,
@@ -37,19 +37,20 @@ impl BalancingPolicy {
         view: Arc<View>,
         session: Option<u64>,
         now: Instant,
-    ) -> Option<Round> {
+    ) -> Option<PlanningRound> {
         let conditions = self.attendance.observe(&view, session, now);
-        let same = |idle: &Round| Arc::ptr_eq(&idle.view, &view) && idle.conditions == conditions;
-        (!self.idle_on.as_ref().is_some_and(same)).then_some(Round { view, conditions })
+        let same =
+            |idle: &PlanningRound| Arc::ptr_eq(&idle.view, &view) && idle.conditions == conditions;
+        (!self.idle_on.as_ref().is_some_and(same)).then_some(PlanningRound { view, conditions })
     }
 
     /// `round` had no move.
-    pub fn rest_after(&mut self, round: Round) {
+    pub fn rest_after(&mut self, round: PlanningRound) {
         self.idle_on = Some(round);
     }
 }
 
-impl Round {
+impl PlanningRound {
     /// Without trustworthy conditions, only gives assignments to partitions that have none.
     pub fn moves(&self, untouchable: BTreeSet<PartitionId>) -> Vec<Move> {
         let conditions = Conditions { untouchable, ..self.conditions.clone().unwrap_or_default() };
