@@ -94,6 +94,7 @@ impl<S: Storage, W> Partition<S, W> {
             state: metadata.state.map(Arc::new),
             commit: Offset(0),
             leaving: false,
+            unreachable: Vec::new(),
             measures_latency: false,
             disk_limit: None,
             swaps: Swaps::default(),
@@ -268,6 +269,7 @@ impl<S: Storage, W> Partition<S, W> {
         now: Now,
     ) {
         let Some(body) = body else { return };
+        self.replica.unreachable.retain(|broker| broker != from);
         if let Body::Vote(vote) = &body
             && self.is_leader()
             && self.replica.lacks_commit_of(vote)
@@ -296,6 +298,8 @@ impl<S: Storage, W> Partition<S, W> {
 
     /// The stream to another broker has opened or closed.
     pub fn link_changed(&mut self, peer: &BrokerId, up: bool, now: Now) {
+        self.replica.unreachable.retain(|broker| broker != peer);
+        self.replica.unreachable.extend((!up).then(|| peer.clone()));
         match &mut self.role {
             Role::Leader(leader) => leader.link_changed(peer, up, now.instant),
             Role::Follower(follower) => follower.link_changed(&self.replica, peer, up, now.instant),

@@ -30,7 +30,12 @@ impl Membership {
         self.peers.retain(|peer| others.contains(&peer.broker));
         for broker in others {
             if self.peer(&broker).is_none() {
-                self.peers.push(Peer::new(broker, now));
+                let mut peer = Peer::new(broker, now);
+                // It has had its second of silence, and writes need not wait for another.
+                if replica.unreachable.contains(&peer.broker) {
+                    peer.link_changed(false, now);
+                }
+                self.peers.push(peer);
             }
         }
     }

@@ -36,6 +36,8 @@ pub(crate) struct Replica<S, W> {
     /// Everything before this is known to be committed, and is in our log.
     pub commit: Offset,
     pub leaving: bool,
+    /// Brokers that have said nothing since their stream closed.
+    pub unreachable: Vec<BrokerId>,
     pub measures_latency: bool,
     /// With a backlog of this many bytes, the disks are too full to take a publish.
     pub disk_limit: Option<u64>,
