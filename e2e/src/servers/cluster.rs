@@ -91,12 +91,18 @@ impl Cluster {
         broker.use_etcd(&self.etcd.advertised_urls());
         self.network.iter().try_for_each(|network| broker.use_network(network))?;
         broker.start()?;
-        eventually("the new broker has registered", || {
-            ensure!(self.view().brokers.get(&broker.id()).is_some_and(|seen| seen.live));
-            Ok(())
-        })?;
         self.brokers.push(broker);
+        self.await_live(index)?;
         Ok(index)
+    }
+
+    /// Waits until the broker holds its lease.
+    pub fn await_live(&self, broker: usize) -> Result<()> {
+        let id = self[broker].id();
+        eventually(&format!("{id} has registered"), || {
+            ensure!(self.view().is_live(&id));
+            Ok(())
+        })
     }
 
     pub fn brokers(&self) -> &[Broker] {
@@ -190,12 +196,18 @@ impl Cluster {
 
     /// Moves a partition's leadership to another broker, with its replica if that has none.
     pub fn move_leader(&self, (topic, partition): (NewTopic, usize), to: usize) -> Result<()> {
-        let (from, target) = (self[self.leader(topic, partition)?].id(), self[to].id());
-        self[to].http().order(&format!(
-            "/topic/partition/move?topic={}&partition={partition}&move_leader=true\
-             &move_from={from}&move_to={target}",
-            topic.name
-        ))?;
+        let target = self[to].id();
+        // The balancer may change the assignment meanwhile, and a broker may have just lost etcd.
+        eventually("the move is taken", || {
+            let found = self.topic(topic)?;
+            let from = &found.partitions[partition].wanted().context("no assignment")?.leader;
+            let path = format!(
+                "/topic/partition/move?topic={}&partition={partition}&move_leader=true\
+                 &move_from={from}&move_to={target}",
+                topic.name
+            );
+            if *from == target { Ok(()) } else { self[to].http().order(&path).map(drop) }
+        })?;
         self.await_state("it has moved", (topic, partition), |state| state.leader.broker == target)
     }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use crate::{Process, Sandbox};
 
@@ -52,6 +53,9 @@ impl SmallDisk {
     pub fn fill(&self) -> Result<()> {
         let mut ballast =
             File::options().create(true).append(true).open(self.path.join(BALLAST))?;
+        // Allocating is far quicker than writing, but fails whole if a broker takes a byte meanwhile.
+        let found = statvfs(&self.path)?;
+        fallocate(&ballast, FallocateFlags::empty(), 0, found.f_bavail * found.f_frsize / 20 * 19)?;
         match io::copy(&mut io::repeat(0), &mut ballast) {
             Err(error) if error.kind() == ErrorKind::StorageFull => Ok(()),
             other => bail!("filling the disk ended with {other:?}"),

@@ -2,10 +2,10 @@
 
 use std::{fmt, thread, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use nsq_e2e::{Cluster, NewTopic};
-use rand::{RngExt, rngs::StdRng};
+use nsq_e2e::{Cluster, NewTopic, eventually};
+use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
 use rustix::process::Signal;
 
 use crate::load::{self, Load};
@@ -106,7 +106,7 @@ pub struct Strike<'a> {
 impl Strike<'_> {
     /// Returns the brokers whose own clients could not expect to be served.
     pub fn inflict(&mut self, fault: Fault) -> Result<Vec<usize>> {
-        let topic = self.any(&load::topics())?;
+        let topic = load::topics().into_iter().choose(&mut self.random).context("no topic")?;
         let partition = (topic, self.random.random_range(0..topic.partitions as usize));
         let leader = self.cluster.leader(topic, partition.1)?;
         let member = self.random.random_range(0..self.cluster.etcd.names().len());
@@ -189,7 +189,11 @@ impl Strike<'_> {
 
     fn stop(&mut self, fault: Fault, broker: usize) -> Result<()> {
         match fault {
-            Fault::Terminate => self.cluster[broker].terminate()?,
+            Fault::Terminate => {
+                self.cluster[broker].process().signal(Signal::TERM)?;
+                let status = self.cluster[broker].process().await_exit()?;
+                ensure!(status.success(), "SIGTERM was answered with {status}");
+            }
             Fault::Kill => self.cluster[broker].kill()?,
             Fault::Wipe => self.cluster[broker].destroy()?,
             _ => self.cluster[broker].freeze()?,
@@ -245,29 +249,29 @@ impl Strike<'_> {
         Duration::from_millis(self.random.random_range(0..400))
     }
 
-    fn any<T: Copy>(&mut self, choices: &[T]) -> Result<T> {
-        let index = self.random.random_range(0..choices.len().max(1));
-        choices.get(index).copied().context("there is nothing to choose from")
-    }
-
     /// One that does not lead the partition, with a replica of it or without.
     fn other_broker(&mut self, (topic, index): (NewTopic, usize), in_sync: bool) -> Result<usize> {
-        let state = self.cluster.state(topic, index)?;
-        let fits = |broker: &usize| {
-            let id = self.cluster[*broker].id();
-            id != state.leader.broker && state.member(&id).is_some() == in_sync
-        };
-        let choices: Vec<_> = (0..self.cluster.brokers().len()).filter(fits).collect();
-        self.any(&choices)
+        // There may be none while the balancer moves it.
+        eventually("a broker can be chosen", || {
+            let state = self.cluster.state(topic, index)?;
+            let fits = |broker: &usize| {
+                let id = self.cluster[*broker].id();
+                id != state.leader.broker && state.member(&id).is_some() == in_sync
+            };
+            let choices = (0..self.cluster.brokers().len()).filter(fits);
+            choices.choose(&mut self.random).with_context(|| format!("{state:?}"))
+        })
     }
 }
 
 /// Starts whatever is not running, all at once, and waits until every copy is in sync.
 pub fn recover(cluster: &mut Cluster) -> Result<()> {
-    let brokers = 0..cluster.brokers().len();
-    let stopped: Vec<_> = brokers.filter(|&it| cluster[it].process_id().is_none()).collect();
+    let mut brokers = 0..cluster.brokers().len();
+    let stopped: Vec<_> =
+        brokers.clone().filter(|&it| cluster[it].process_id().is_none()).collect();
     stopped.iter().try_for_each(|&broker| cluster[broker].process().spawn())?;
     cluster.etcd.start()?;
     stopped.iter().try_for_each(|&broker| cluster[broker].await_ready())?;
+    brokers.try_for_each(|broker| cluster.await_live(broker))?;
     load::topics().into_iter().try_for_each(|topic| cluster.await_settled(topic))
 }

@@ -24,7 +24,7 @@ const LAYOUT: Layout<'_> = Layout {
     flags: &[],
     etcd_members: ETCD_MEMBERS,
     can_be_cut: true,
-    small_disk_mebibytes: Some(512),
+    small_disk_mebibytes: Some(256),
 };
 
 struct Run {
