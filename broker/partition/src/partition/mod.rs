@@ -189,6 +189,7 @@ impl<S: Storage, W> Partition<S, W> {
 
     fn learn(&mut self, state: Option<Versioned<PartitionState>>, now: Now) {
         let known = self.state().map_or(Revision(0), |state| state.revision);
+        self.replica.swaps.settle(state.as_ref().map_or(known, |it| it.revision.max(known)));
         let Some(new) = state
             .filter(|state| state.revision > known && state.value.epoch >= self.replica.epoch())
         else {

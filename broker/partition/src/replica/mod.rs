@@ -66,6 +66,11 @@ impl Swaps {
         }
     }
 
+    /// A later revision settles every swap that was sent, however we came to hear of it.
+    pub fn settle(&mut self, known: Revision) {
+        self.failing_since.take_if(|_| known > self.expected);
+    }
+
     fn is_free(&self, alarm: &mut Alarm) -> bool {
         self.under_way.is_none() && alarm.passed(self.retry_at)
     }
