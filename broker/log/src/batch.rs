@@ -178,6 +178,10 @@ impl Run {
         &self.bytes
     }
 
+    pub(crate) fn between(&self, start: Offset, end: Offset) -> &[u8] {
+        &self.bytes[(start - self.start) as usize..(end - self.start) as usize]
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }

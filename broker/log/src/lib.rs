@@ -9,6 +9,7 @@ mod log;
 mod message;
 mod position;
 mod recovery;
+mod ring;
 mod segment;
 
 pub use batch::{Batch, HEADER_BYTES, Header, Kind, Run};
@@ -17,4 +18,5 @@ pub use log::{Log, SyncJob, Synced, TrimJob};
 pub use message::{Bookmark, Content, MAX_BODY_BYTES, Message, Messages};
 pub use position::{Epoch, Offset, Position, Sequence, Timestamp};
 pub use recovery::{Inspection, SCAN_BYTES};
+pub use ring::{Hold, Ring, RingContents, RingKey};
 pub use segment::{Reader, Segment, sync_directory};

@@ -84,7 +84,7 @@ impl Log {
 
     /// Writes the part of `run` from the end of the log up to `until`.
     fn write(&mut self, run: &Run, until: Offset) -> Result<(), LogError> {
-        let bytes = &run.bytes()[(self.end - run.start()) as usize..(until - run.start()) as usize];
+        let bytes = run.between(self.end, until);
         let Some(segment) = self.segments.last_mut().filter(|_| !bytes.is_empty()) else {
             return Ok(());
         };

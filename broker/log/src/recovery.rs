@@ -38,11 +38,7 @@ pub struct Inspection {
 impl Inspection {
     /// Checks the unsealed segments, those of the wrong size, and the one that holds `suspect`.
     pub fn of(directory: &Path, suspect: Option<Offset>) -> Result<Self, LogError> {
-        let mut segments = Vec::new();
-        for entry in fs::read_dir(directory).at(directory)? {
-            segments.extend(Segment::find(&entry.at(directory)?.path())?);
-        }
-        segments.sort_by_key(|segment| segment.start);
+        let segments = Segment::list(directory)?;
         let mut found = Self {
             directory: directory.to_owned(),
             end: segments.first().map_or(Offset(0), |segment| segment.start),

@@ -49,8 +49,18 @@ impl Segment {
         PREAMBLE_BYTES + (offset - self.start)
     }
 
-    /// The segment in the file at `path`, if it is named like one. Its batches are not checked.
-    pub(crate) fn find(path: &Path) -> Result<Option<Self>, LogError> {
+    /// The segments in a directory, oldest first. Their batches are not checked.
+    pub(crate) fn list(directory: &Path) -> Result<Vec<Self>, LogError> {
+        let mut segments = Vec::new();
+        for entry in fs::read_dir(directory).at(directory)? {
+            segments.extend(Self::find(&entry.at(directory)?.path())?);
+        }
+        segments.sort_by_key(|segment| segment.start);
+        Ok(segments)
+    }
+
+    /// The segment in the file at `path`, if it is named like one.
+    fn find(path: &Path) -> Result<Option<Self>, LogError> {
         let name = path.file_name().and_then(|name| name.to_str()?.split_once('.'));
         let Some((start, extension @ ("log" | "open"))) = name else { return Ok(None) };
         let Ok(start) = start.parse().map(Offset) else { return Ok(None) };

@@ -10,10 +10,12 @@ use std::{
 };
 
 use nsq_cluster::{CopyId, TopicName};
-use nsq_log::{Offset, sync_directory};
+use nsq_log::{Offset, RingKey, sync_directory};
 use serde::{Deserialize, Serialize};
 
 use super::{At, DataError, record};
+
+const FILE_NAME: &str = "copy.json";
 
 /// Differs after every restart of the machine. Where the kernel has none, every start counts as one.
 static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
@@ -29,6 +31,9 @@ struct CopyRecord {
     /// Set while data may be acknowledged before it is synced.
     unsynced_in_boot: Option<String>,
     damaged_at: Option<Offset>,
+    /// Rises before bytes are dropped or repaired, so that the ring does not bring them back.
+    #[serde(default)]
+    cuts: u64,
 }
 
 #[derive(Debug)]
@@ -38,18 +43,21 @@ pub struct CopyFile {
 }
 
 impl CopyFile {
-    /// Makes the directory if there is none.
-    pub fn open(directory: &Path, topic: &TopicName) -> Result<Self, DataError> {
-        let path = directory.join("copy.json");
-        let found = match record::read(&path) {
+    /// `None` if the directory has no readable record.
+    pub fn find(directory: &Path) -> Result<Option<Self>, DataError> {
+        let path = directory.join(FILE_NAME);
+        match record::read(&path) {
             Err(error @ DataError::Unreadable { .. }) => {
                 tracing::error!(%error, "this copy starts anew");
-                None
+                Ok(None)
             }
-            found => found?,
-        };
-        let Some(record) = found else { return Self::create(directory, path, topic) };
-        let mut file = Self { path, record };
+            found => Ok(found?.map(|record| Self { path, record })),
+        }
+    }
+
+    /// Makes the directory if there is none.
+    pub fn open(directory: &Path, topic: &TopicName) -> Result<Self, DataError> {
+        let Some(mut file) = Self::find(directory)? else { return Self::create(directory, topic) };
         if file.record.unsynced_in_boot.as_ref().is_some_and(|boot| *boot != *BOOT_ID) {
             tracing::warn!(%topic, "the machine restarted while this copy held unsynced messages");
             file.change(|record| {
@@ -60,10 +68,16 @@ impl CopyFile {
         Ok(file)
     }
 
-    fn create(directory: &Path, path: PathBuf, topic: &TopicName) -> Result<Self, DataError> {
+    fn create(directory: &Path, topic: &TopicName) -> Result<Self, DataError> {
         let id = CopyId { directory: rand::random(), generation: 0 };
-        let record =
-            CopyRecord { topic: topic.clone(), id, unsynced_in_boot: None, damaged_at: None };
+        let record = CopyRecord {
+            topic: topic.clone(),
+            id,
+            unsynced_in_boot: None,
+            damaged_at: None,
+            cuts: 0,
+        };
+        let path = directory.join(FILE_NAME);
         fs::create_dir_all(directory).at(directory)?;
         sync_directory(&directory.join(".."))?;
         record::write(&path, &record)?;
@@ -72,6 +86,19 @@ impl CopyFile {
 
     pub fn id(&self) -> CopyId {
         self.record.id
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.path.parent().expect("a file is in a directory")
+    }
+
+    pub fn ring_key(&self) -> RingKey {
+        RingKey { directory: self.record.id.directory, cuts: self.record.cuts }
+    }
+
+    /// Call only while the log holds no part of the ring.
+    pub fn change_ring_key(&mut self) -> Result<(), DataError> {
+        self.change(|record| record.cuts += 1)
     }
 
     pub fn damaged_at(&self) -> Option<Offset> {

@@ -7,13 +7,14 @@ use std::{collections::VecDeque, path::Path, sync::Arc};
 
 use nsq_cluster::{CopyId, Durability, Topic};
 use nsq_log::{
-    Inspection, Log, LogError, Offset, Reader, Run, SCAN_BYTES, Segment, SyncJob, Synced, TrimJob,
+    Hold, Inspection, Log, LogError, Offset, Reader, RingContents, Run, SCAN_BYTES, Segment,
+    SyncJob, Synced, TrimJob,
 };
 use nsq_partition::{Access, Storage};
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
-use super::{DataError, Space, cache::Cache, copy::CopyFile};
+use super::{DataError, RingJob, Space, ahead::Ahead, cache::Cache, copy::CopyFile};
 
 const SEQUENTIAL_READ_BYTES: usize = 512 << 10;
 const RANDOM_READ_BYTES: usize = 64 << 10;
@@ -54,6 +55,8 @@ impl Chore {
 pub struct LocalLog {
     log: Log,
     copy: CopyFile,
+    ahead: Ahead,
+    ring: Arc<Path>,
     durability: Durability,
     space: Arc<Space>,
     cache: Cache,
@@ -69,12 +72,18 @@ pub struct LocalLog {
 
 impl LocalLog {
     /// Creates or recovers the log. It is synced whole when this returns.
-    pub fn open(directory: &Path, topic: &Topic, space: Arc<Space>) -> Result<Self, DataError> {
+    pub fn open(
+        directory: &Path,
+        topic: &Topic,
+        ring: Arc<Path>,
+        space: Arc<Space>,
+    ) -> Result<Self, DataError> {
         let mut copy = CopyFile::open(directory, &topic.name)?;
         let inspection = Inspection::of(directory, copy.damaged_at())?;
         if let Some(offset) = inspection.damaged_at() {
             tracing::error!(topic = %topic.name, path = %directory.display(), %offset, "the log is damaged");
             copy.note_damage(offset)?;
+            copy.change_ring_key()?;
         }
         let log = match inspection.open() {
             Err(error @ LogError::Sync { .. }) => {
@@ -87,6 +96,8 @@ impl LocalLog {
         Ok(Self {
             log,
             copy,
+            ahead: Ahead::default(),
+            ring,
             durability,
             space,
             cache: Cache::default(),
@@ -103,8 +114,21 @@ impl LocalLog {
     /// must not be opened again until a call has succeeded.
     pub fn close(&mut self) -> Result<(), DataError> {
         self.set_durability(Durability::Fsync);
-        self.attempt(|this| Ok(this.log.sync()?));
-        self.lost_from.map_or(Ok(()), |offset| self.copy.note_damage(offset))
+        self.attempt(Self::sync);
+        self.lost_from.map_or(Ok(()), |offset| self.copy.note_damage(offset))?;
+        self.lost_from = None;
+        if self.ahead.is_held() {
+            // After a failed sync, the kernel does not write those pages again by itself.
+            RingContents::read(&self.ring)?.restore(self.copy.ring_key(), self.copy.directory())?;
+            self.ahead.release();
+        }
+        Ok(())
+    }
+
+    fn sync(&mut self) -> Result<(), DataError> {
+        self.log.sync()?;
+        self.ahead.release();
+        Ok(())
     }
 
     pub fn failure(&self) -> Option<&DataError> {
@@ -137,7 +161,7 @@ impl LocalLog {
         if durability != self.durability {
             self.attempt(|this| {
                 block_in_place(|| {
-                    this.log.sync()?;
+                    this.sync()?;
                     this.copy.set_unsynced(durability == Durability::Buffered)
                 })?;
                 this.durability = durability;
@@ -154,6 +178,24 @@ impl LocalLog {
         self.log.synced() == self.log.end()
     }
 
+    /// Whether something waits for a sync of the log's own file.
+    pub fn must_sync(&self) -> bool {
+        self.ahead.must_sync(&self.log)
+    }
+
+    pub fn sync_soon(&mut self) {
+        self.ahead.hurry(self.log.end());
+    }
+
+    /// One at a time.
+    pub fn begin_ring_job(&mut self) -> Option<RingJob> {
+        self.ahead.begin(self.copy.ring_key(), &self.log)
+    }
+
+    pub fn finish_ring_job(&mut self, hold: Option<Hold>) {
+        self.ahead.finish(hold, &self.log);
+    }
+
     pub fn begin_sync(&self) -> Option<SyncJob> {
         self.log.begin_sync()
     }
@@ -163,6 +205,7 @@ impl LocalLog {
             Ok(synced) => self.attempt(|this| Ok(this.log.finish_sync(synced)?)),
             Err(error) => self.fail(error.into()),
         }
+        self.ahead.synced(&self.log);
     }
 
     /// Reads from `offset` to the end of its segment. `None` if that is not in the log.
@@ -230,7 +273,7 @@ impl Storage for LocalLog {
 
     fn stored(&self) -> Offset {
         match self.durability {
-            Durability::Fsync => self.log.synced(),
+            Durability::Fsync => self.ahead.durable(&self.log),
             Durability::Buffered => self.log.end(),
         }
     }
@@ -246,7 +289,13 @@ impl Storage for LocalLog {
     fn append(&mut self, run: &Run) {
         self.used_lately = true;
         self.space.spend(run.bytes().len() as u64);
-        self.attempt(|this| Ok(this.log.append(run)?));
+        self.attempt(|this| {
+            this.log.append(run)?;
+            if this.durability == Durability::Fsync {
+                this.ahead.appended(run, &this.log);
+            }
+            Ok(())
+        });
         if self.caches_writes {
             self.cache.push_written(run.clone());
         }
@@ -282,12 +331,15 @@ impl Storage for LocalLog {
         self.attempt(|this| {
             block_in_place(|| {
                 this.trim.iter().try_for_each(Trim::run)?;
+                this.sync()?;
+                this.copy.change_ring_key()?;
                 Ok(this.log.cut(end)?)
             })
         });
     }
 
     fn trim(&mut self, start: Offset, permit: Offset) {
+        self.ahead.hurry(permit);
         if self.trim.is_none() && self.log.synced() >= permit {
             self.trim = self.log.trim(start).map(|job| Trim(Arc::new(Mutex::new(Some(job)))));
         }

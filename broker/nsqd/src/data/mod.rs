@@ -4,9 +4,11 @@
 //! lock                          held by the running broker
 //! identity.json                 the cluster and the node that the files belong to
 //! metadata                      a lone broker's topics and channels
+//! ring                          the latest appends of all replicas, while the broker runs
 //! partitions/<topic id>-<n>/    one replica: copy.json and its segment files
 //! ```
 
+mod ahead;
 mod cache;
 mod copy;
 mod error;
@@ -18,18 +20,20 @@ use std::{
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use nsq_cluster::{BrokerId, PartitionId};
-use nsq_log::sync_directory;
+use nsq_log::{Offset, Ring, RingContents, sync_directory};
 use serde::{Deserialize, Serialize};
 
-use self::error::At;
 pub use self::{
+    ahead::RingJob,
     error::DataError,
     local_log::{Chore, LocalLog},
     space::{DiskReport, Space},
 };
+use self::{copy::CopyFile, error::At};
 
 /// A replica is renamed to this before it is removed, so that no crash leaves half of one.
 const DELETED: &str = "deleted";
@@ -43,6 +47,7 @@ struct Identity {
 #[derive(Debug)]
 pub struct DataDirectory {
     root: PathBuf,
+    pub ring: Arc<Path>,
     _lock: File,
 }
 
@@ -56,7 +61,9 @@ impl DataDirectory {
         }
         let lock = File::create(root.join("lock")).at(root)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { root: root.to_owned(), _lock: lock }),
+            Ok(()) => {
+                Ok(Self { root: root.to_owned(), ring: root.join("ring").into(), _lock: lock })
+            }
             Err(TryLockError::WouldBlock) => Err(DataError::InUse(root.to_owned())),
             Err(TryLockError::Error(error)) => Err(error).at(root),
         }
@@ -83,6 +90,22 @@ impl DataDirectory {
             }
             _ => record::write(&path, &ours),
         }
+    }
+
+    /// Gives the logs back what only the ring may have, and starts an empty one of this size.
+    pub fn renew_ring(&self, bytes: u64) -> Result<Ring, DataError> {
+        let contents = RingContents::read(&self.ring)?;
+        if contents.damaged {
+            tracing::error!(path = %self.ring.display(), "the ring is damaged, so any replica here may lack its latest messages");
+        }
+        for partition in if contents.is_empty() { Vec::new() } else { self.replicas()? } {
+            let Some(mut copy) = CopyFile::find(&self.replica_path(partition))? else { continue };
+            if contents.damaged {
+                copy.note_damage(Offset(u64::MAX))?;
+            }
+            contents.restore(copy.ring_key(), copy.directory())?;
+        }
+        Ok(Ring::create(&self.ring, bytes)?)
     }
 
     pub fn replica_path(&self, partition: PartitionId) -> PathBuf {

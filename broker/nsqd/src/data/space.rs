@@ -75,9 +75,19 @@ impl Space {
         }
     }
 
-    pub fn measure(&self, log_bytes: u64, largest_backlog: u64) -> DiskReport {
-        let Ok(found) = rustix::fs::statvfs(&self.path) else { return DiskReport::AMPLE };
+    fn disk(&self) -> Option<Disk> {
+        let found = rustix::fs::statvfs(&self.path).ok()?;
         let [total, free] = [found.f_blocks, found.f_bavail].map(|blocks| blocks * found.f_frsize);
+        Some(Disk { total, free })
+    }
+
+    /// 64 MiB on a disk of 10 GiB or more.
+    pub fn ring_bytes(&self) -> u64 {
+        reserve(self.disk().map_or(0, |disk| disk.total)) / 8
+    }
+
+    pub fn measure(&self, log_bytes: u64, largest_backlog: u64) -> DiskReport {
+        let Some(Disk { total, free }) = self.disk() else { return DiskReport::AMPLE };
         let reserve = reserve(total);
         let credit = (free.saturating_sub(2 * reserve) / 2).max(reserve / 8);
         self.credit.store(credit as i64, Relaxed);

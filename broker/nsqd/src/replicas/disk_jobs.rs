@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use nsq_cluster::Durability;
-use nsq_log::SyncJob;
+use nsq_log::{Hold, SyncJob};
 use nsq_partition::Instant;
 
 use super::Host;
@@ -15,6 +15,8 @@ use crate::{
 
 /// How long `Buffered` data stays unsynced. It bounds what a power cut takes and a restart checks.
 const BUFFERED_SYNC_INTERVAL: Duration = Duration::from_secs(2);
+/// How long the ring alone stands for what it holds, unless it needs the room sooner.
+const RING_SYNC_INTERVAL: Duration = Duration::from_secs(5);
 
 /// At most one thread syncs, and one does chores.
 #[derive(Default)]
@@ -32,6 +34,9 @@ impl DiskJobs {
             let worker = host.clone();
             host.disk_threads.spawn_blocking(move || worker.do_chores());
         }
+        if let Some(job) = log.begin_ring_job() {
+            host.broker.replicas.ring.submit(host, job);
+        }
         if !self.syncing
             && let Some(job) = self.due_sync(log, now)
         {
@@ -43,9 +48,11 @@ impl DiskJobs {
     }
 
     fn due_sync(&mut self, log: &LocalLog, now: Instant) -> Option<SyncJob> {
-        if log.durability() == Durability::Buffered
-            && !log.is_synced()
-            && now < *self.sync_at.get_or_insert(now + BUFFERED_SYNC_INTERVAL)
+        let interval = match log.durability() {
+            Durability::Buffered => BUFFERED_SYNC_INTERVAL,
+            Durability::Fsync => RING_SYNC_INTERVAL,
+        };
+        if !log.is_synced() && !log.must_sync() && now < *self.sync_at.get_or_insert(now + interval)
         {
             return None;
         }
@@ -55,6 +62,12 @@ impl DiskJobs {
 }
 
 impl Host {
+    pub(super) fn finish_ring_job(self: &Arc<Self>, hold: Option<Hold>) {
+        let mut core = self.core.lock();
+        core.log().expect("a life waits for its jobs").finish_ring_job(hold);
+        self.settle(&mut core, clock::now());
+    }
+
     fn keep_syncing(self: Arc<Self>, first: SyncJob) {
         let mut next = Some(first);
         while let Some(job) = next {

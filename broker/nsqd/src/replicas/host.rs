@@ -76,7 +76,7 @@ impl Core {
 pub struct Host {
     pub id: PartitionId,
     pub(super) topic: TopicName,
-    broker: Arc<Broker>,
+    pub(super) broker: Arc<Broker>,
     pub(super) core: Mutex<Core>,
     driver: Notify,
     pub(super) disk_threads: TaskTracker,
@@ -91,7 +91,8 @@ impl Host {
     ) -> Result<Arc<Self>, DataError> {
         let topic = metadata.topic.name.clone();
         let path = broker.data.replica_path(id);
-        let log = LocalLog::open(&path, &metadata.topic, broker.space.clone())?;
+        let log =
+            LocalLog::open(&path, &metadata.topic, broker.data.ring.clone(), broker.space.clone())?;
         let mut machine =
             Machine::open(broker.me.clone(), log, SEGMENT_BYTES, metadata, clock::now());
         if machine.is_halted() && machine.storage().failure().is_none() {

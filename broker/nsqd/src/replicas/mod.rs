@@ -5,6 +5,7 @@
 //! - `keeper` opens one, opens it again after a disk error, and deletes it.
 //! - `host` is one life of one replica: it takes inputs and carries out effects.
 //! - `disk_jobs` and `consumers` are the host's two longer errands.
+//! - `ring_writer` makes the small appends of all replicas durable with one sync.
 //! - `questions`, `survey`, `ages`, `traces` and `latencies` serve administrators.
 //! - `sweep` looks after retention, disk space and idle replicas.
 
@@ -16,6 +17,7 @@ mod keeper;
 mod latencies;
 mod peek;
 mod questions;
+mod ring_writer;
 mod roster;
 mod survey;
 mod sweep;
@@ -40,6 +42,7 @@ pub use self::{
 #[derive(Default)]
 pub struct Replicas {
     open: RwLock<HashMap<PartitionId, Arc<Host>>>,
+    ring: ring_writer::RingWriter,
     traces: traces::Traces,
     ages: ages::Ages,
     pub latencies: latencies::Latencies,

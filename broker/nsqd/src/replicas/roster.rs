@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use nsq_cluster::{PartitionId, TopicView, View};
+use nsq_log::Ring;
 use nsq_partition::Metadata;
 use tokio::{
     sync::{Semaphore, watch},
-    task::JoinSet,
+    task::{JoinHandle, JoinSet, block_in_place},
     time::{sleep, timeout},
 };
 
@@ -24,6 +25,7 @@ pub struct Roster {
     seen: Arc<View>,
     orders: HashMap<PartitionId, watch::Sender<Order>>,
     keepers: JoinSet<()>,
+    ring: JoinHandle<Ring>,
     /// On disk, and of a topic that the metadata does not mention.
     unclaimed: BTreeSet<PartitionId>,
     disk_turns: Arc<Semaphore>,
@@ -33,7 +35,9 @@ impl Roster {
     /// Returns once every replica on disk has been recovered, or has failed to.
     pub async fn recover(broker: Arc<Broker>) -> Result<Self, DataError> {
         let view = broker.store.view();
+        let ring = block_in_place(|| broker.data.renew_ring(broker.space.ring_bytes()))?;
         let mut roster = Self {
+            ring: broker.replicas.ring.start(ring),
             views: broker.store.watch(),
             seen: Arc::new(View { cluster_uid: view.cluster_uid.clone(), ..View::default() }),
             orders: HashMap::default(),
@@ -131,5 +135,10 @@ impl Roster {
     pub async fn close(self) {
         drop(self.orders);
         self.keepers.join_all().await;
+        self.broker.replicas.ring.stop();
+        if self.ring.await.is_ok_and(|ring| !ring.is_held()) {
+            // If this fails, the next start only takes a little longer.
+            Ring::create(&self.broker.data.ring, 0).ok();
+        }
     }
 }

@@ -1,0 +1,89 @@
+//! The thread that writes the ring. All that comes during one sync shares the next.
+
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+
+use foldhash::HashMap;
+use nsq_cluster::PartitionId;
+use nsq_log::{Hold, Ring};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::Host;
+use crate::data::RingJob;
+
+struct Request {
+    host: Arc<Host>,
+    job: RingJob,
+    /// A life waits for its jobs.
+    _life: TaskTrackerToken,
+}
+
+/// `None` ends the thread.
+type Requests = mpsc::Sender<Option<Request>>;
+
+#[derive(Default)]
+pub(super) struct RingWriter(OnceLock<Requests>);
+
+impl RingWriter {
+    /// The thread gives the ring back when it is stopped.
+    pub fn start(&self, ring: Ring) -> JoinHandle<Ring> {
+        let (sender, requests) = mpsc::channel();
+        self.0.set(sender).expect("a broker starts once");
+        spawn_blocking(move || keep_writing(ring, &requests))
+    }
+
+    pub fn submit(&self, host: &Arc<Host>, job: RingJob) {
+        self.send(Some(Request { host: host.clone(), job, _life: host.disk_threads.token() }));
+    }
+
+    pub fn stop(&self) {
+        self.send(None);
+    }
+
+    fn send(&self, request: Option<Request>) {
+        self.0.get().and_then(|it| it.send(request).ok()).expect("the ring outlives the replicas");
+    }
+}
+
+fn keep_writing(mut ring: Ring, requests: &mpsc::Receiver<Option<Request>>) -> Ring {
+    let (mut group, mut stretch) = (Vec::new(), Stretch::default());
+    while let Ok(Some(first)) = requests.recv() {
+        let mut bytes = 0;
+        for request in std::iter::once(first).chain(requests.try_iter().flatten()) {
+            bytes += request.job.runs.iter().map(|run| run.bytes().len()).sum::<usize>();
+            group.push(request);
+            if bytes >= ring.write_bytes() {
+                break;
+            }
+        }
+        let runs = group.iter().flat_map(|it| it.job.runs.iter().map(|run| (it.job.key, run)));
+        let hold = ring.write(runs).unwrap_or_else(|error| {
+            tracing::error!(%error, "from now on each partition syncs its own file");
+            None
+        });
+        for Request { host, .. } in &group {
+            host.finish_ring_job(hold.clone());
+        }
+        stretch.note(hold, &group);
+        group.clear();
+    }
+    ring
+}
+
+/// Who has written to the latest stretch. When it ends they sync their own files, which frees it.
+#[derive(Default)]
+struct Stretch {
+    hold: Option<Hold>,
+    writers: HashMap<PartitionId, Weak<Host>>,
+}
+
+impl Stretch {
+    fn note(&mut self, hold: Option<Hold>, group: &[Request]) {
+        if hold != self.hold {
+            self.hold = hold;
+            let writers = self.writers.drain().filter_map(|(_, host)| host.upgrade());
+            writers.for_each(|host| _ = host.act(|machine, _| machine.storage().sync_soon()));
+        }
+        self.writers.extend(group.iter().map(|it| (it.host.id, Arc::downgrade(&it.host))));
+    }
+}
