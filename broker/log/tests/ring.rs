@@ -130,11 +130,11 @@ fn a_torn_last_write_is_dropped_but_any_other_loss_is_damage() {
         fs::write(fixture.path("ring"), bytes).unwrap();
         fixture.after_power_cut(KEY)
     };
-    for page in 1..4 {
+    for page in 2..5 {
         assert_eq!(outcome(&|bytes| bytes[page * PAGE..][..PAGE].fill(0)), ("ab".into(), false));
         assert_eq!(outcome(&|bytes| bytes[page * PAGE + 9] ^= 1), ("ab".into(), true));
     }
-    assert_eq!(outcome(&|bytes| bytes[..PAGE].fill(0)), ("ac".into(), true));
+    assert_eq!(outcome(&|bytes| bytes[PAGE..][..PAGE].fill(0)), ("ac".into(), true));
 }
 
 #[test]

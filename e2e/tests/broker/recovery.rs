@@ -118,6 +118,21 @@ fn a_last_write_that_turns_to_zeros_at_any_byte_is_dropped_whole() -> Result<()>
     tear_last_write_at_every_byte(Durability::Fsync, |file, kept| file[kept..].fill(0))
 }
 
+#[test]
+fn what_a_power_cut_takes_from_a_log_comes_back_from_the_ring() -> Result<()> {
+    let mut broker = broker_with(LONE)?;
+    let mut producer = broker.connect()?;
+    producer.publish("orders", "early")?;
+    let segment = open_segment(&broker)?;
+    let before = fs::read(&segment)?;
+    producer.call("MPUB orders", batch(&["a", "b", "c"]))?;
+    broker.kill()?;
+    fs::write(&segment, before)?;
+    assert_eq!(publish_and_read_back(&mut broker, LONE)?, ["early", "a", "b", "c", "late"]);
+    Ok(())
+}
+
+/// The write had not reached the ring.
 fn tear_last_write_at_every_byte(
     durability: Durability,
     tear: impl Fn(&mut Vec<u8>, usize),
@@ -128,8 +143,11 @@ fn tear_last_write_at_every_byte(
     producer.publish("orders", "early")?;
     let segment = open_segment(&broker)?;
     let write_starts = fs::read(&segment)?.len();
+    let ring = broker.data_path().join("ring");
+    let ring_before = fs::read(&ring)?;
     producer.call("MPUB orders", batch(&["a", "b", "c"]))?;
     broker.kill()?;
+    fs::write(&ring, ring_before)?;
     let whole = fs::read(&segment)?;
     assert!(whole.len() > write_starts, "the MPUB is not in {}", segment.display());
     let files = read_tree(broker.data_path())?;

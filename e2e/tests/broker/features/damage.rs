@@ -26,6 +26,10 @@ fn segment_with(broker: &Broker, body: &str) -> Result<(PathBuf, usize, Vec<u8>)
 }
 
 fn flip_bit(broker: &Broker, body: &str, before: usize) -> Result<()> {
+    if broker.process_id().is_none() {
+        // Or the next start would mend what was written so lately.
+        fs::write(broker.data_path().join("ring"), "")?;
+    }
     let (path, at, bytes) = segment_with(broker, body)?;
     let file = fs::File::options().write(true).open(path)?;
     Ok(file.write_all_at(&[bytes[at - before] ^ 1], (at - before) as u64)?)
