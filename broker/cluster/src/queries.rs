@@ -1,10 +1,17 @@
 //! Questions about a view that the store, the planner and the progress report share.
 
-use crate::{Assignment, BrokerId, BrokerView, PartitionState, PartitionView, View};
+use crate::{
+    Assignment, BrokerId, BrokerView, PartitionState, PartitionView, Topic, TopicView, View,
+};
 
 impl View {
     pub fn is_live(&self, broker: &BrokerId) -> bool {
         self.brokers.get(broker).is_some_and(|broker| broker.live)
+    }
+
+    /// What is stored of this very topic, and not of another of its name.
+    pub(crate) fn stored(&self, topic: &Topic) -> Option<&TopicView> {
+        self.topics.get(&topic.name).map(|it| &**it).filter(|it| it.topic.id == topic.id)
     }
 
     pub fn may_hold(&self, broker: &BrokerId) -> bool {

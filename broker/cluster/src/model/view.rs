@@ -1,5 +1,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
+use imbl::{OrdMap, ordmap::DiffItem};
 use nsq_protocol::TopicName;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,21 @@ pub struct Versioned<T> {
     pub revision: Revision,
 }
 
+/// Views share what is unchanged, so a change takes no longer for there being many topics.
+pub type Topics = OrdMap<TopicName, Arc<TopicView>>;
+
+/// Each topic that differs, as it was and as it is.
+pub fn changed_topics<'a>(
+    old: &'a Topics,
+    new: &'a Topics,
+) -> impl Iterator<Item = (Option<&'a TopicView>, Option<&'a TopicView>)> {
+    old.diff(new).map(|change| match change {
+        DiffItem::Add(_, new) => (None, Some(&**new)),
+        DiffItem::Update { old: (_, old), new: (_, new) } => (Some(&**old), Some(&**new)),
+        DiffItem::Remove(_, old) => (Some(&**old), None),
+    })
+}
+
 /// All metadata as of one revision. A topic that did not change keeps its `Arc` in the next view.
 #[derive(Clone, Debug, Default)]
 pub struct View {
@@ -24,7 +40,7 @@ pub struct View {
     pub cluster_uid: Option<String>,
     pub settings: Settings,
     pub brokers: BTreeMap<BrokerId, Arc<BrokerView>>,
-    pub topics: BTreeMap<TopicName, Arc<TopicView>>,
+    pub topics: Topics,
     /// Only an entry here permits a broker to delete a whole topic's files.
     pub deleted: Arc<BTreeMap<TopicId, Deletion>>,
 }

@@ -5,7 +5,7 @@ use std::ops::Index;
 use foldhash::{HashMap, HashMapExt};
 
 use super::Conditions;
-use crate::{BrokerId, BrokerView, View};
+use crate::{BrokerId, BrokerView, Topic, View};
 
 /// A broker's position in the [`Fleet`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +57,7 @@ pub(super) struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(view: &'a View, conditions: &Conditions) -> Self {
+    pub fn new(view: &'a View, conditions: &Conditions, topics: &[&Topic]) -> Self {
         let mut fleet = Self { brokers: Vec::new(), nodes: HashMap::new() };
         let (mut zones, mut hosts) = (HashMap::new(), HashMap::new());
         let mut add = |fleet: &mut Self, id: &'a BrokerId, broker: Option<&'a BrokerView>| {
@@ -83,7 +83,9 @@ impl<'a> Fleet<'a> {
         for (id, broker) in &view.brokers {
             add(&mut fleet, id, Some(broker));
         }
-        for partition in view.topics.values().flat_map(|topic| &topic.partitions) {
+        for partition in
+            topics.iter().filter_map(|it| view.stored(it)).flat_map(|it| &it.partitions)
+        {
             for id in partition.holders() {
                 if !fleet.nodes.contains_key(id) {
                     add(&mut fleet, id, None);

@@ -66,12 +66,12 @@ impl<'a> Layout<'a> {
         may_change: impl Fn(PartitionId, &PartitionView) -> bool,
     ) -> Self {
         let topics: Vec<_> = topics.collect();
-        let fleet = Fleet::new(view, conditions);
+        let fleet = Fleet::new(view, conditions, &topics);
         let tally = || Tally::new(fleet.len(), topics.len());
         let mut layout =
             Self { replicas: tally(), leaders: tally(), partitions: Vec::new(), fleet };
         for (number, topic) in topics.into_iter().enumerate() {
-            let stored = view.topics.get(&topic.name).filter(|stored| stored.topic.id == topic.id);
+            let stored = view.stored(topic);
             for index in 0..topic.config.partitions {
                 let id = PartitionId { topic: topic.id, index };
                 let stored = stored.and_then(|stored| stored.partitions.get(index as usize));

@@ -10,6 +10,7 @@ mod forced;
 mod layout;
 mod leaders;
 mod pacing;
+mod placer;
 mod replicas;
 mod tally;
 #[cfg(test)]
@@ -17,8 +18,9 @@ mod tests;
 
 use std::collections::BTreeSet;
 
+pub(crate) use self::placer::Placer;
 use self::{layout::Layout, pacing::Budget};
-use crate::{Assignment, BrokerId, PartitionId, PartitionView, Revision, Topic, TopicView, View};
+use crate::{Assignment, BrokerId, PartitionId, PartitionView, Revision, TopicView, View};
 
 /// A new assignment, to be written if the old one is still at `expected`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,15 +69,6 @@ fn pinned<'a>(view: &'a View, topic: &'a TopicView) -> impl Iterator<Item = Part
     };
     let pins = topic.topic.listing.pinned.iter().filter(holds);
     pins.map(|(&index, _)| PartitionId { topic: topic.topic.id, index })
-}
-
-/// Assigns those partitions of a new or grown topic that have no assignment, and moves nothing.
-pub(crate) fn place_topic(view: &View, topic: &Topic) -> Vec<Move> {
-    let others = view.topics.values().map(|other| &*other.topic).filter(|t| t.id != topic.id);
-    let layout = Layout::new(view, &Conditions::default(), others.chain([topic]), |id, p| {
-        id.topic == topic.id && p.assignment.is_none()
-    });
-    solve(layout, None)
 }
 
 fn solve(mut layout: Layout, mut budget: Option<Budget>) -> Vec<Move> {

@@ -41,6 +41,11 @@ impl Tally {
         self.count(topic, node, 1);
     }
 
+    /// Seats of topics that are not in the layout.
+    pub fn add_others(&mut self, node: Node, count: i32) {
+        self.totals[node.0] += count;
+    }
+
     pub fn add(&mut self, seat: Seat, node: Node) {
         self.count(seat.topic, node, 1);
         self.movable[node.0].push(seat);

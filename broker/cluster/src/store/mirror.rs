@@ -11,7 +11,7 @@ use super::{
     key::Key,
     records::Records,
 };
-use crate::{PartitionId, Revision, View};
+use crate::{PartitionId, Revision, View, planner::Placer};
 
 /// What the balancer needs to know beyond the view.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,6 +29,7 @@ pub(super) struct Mirror {
     records: Mutex<Records>,
     pub view: watch::Sender<Arc<View>>,
     pub status: watch::Sender<Status>,
+    pub placer: Mutex<Placer>,
 }
 
 impl Mirror {

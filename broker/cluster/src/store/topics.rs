@@ -173,7 +173,7 @@ impl Store {
     }
 
     fn first_moves(&self, topic: &Topic) -> Vec<planner::Move> {
-        let mut moves = planner::place_topic(&self.view(), topic);
+        let mut moves = self.mirror.placer.lock().place(&self.view(), topic);
         let status = self.mirror.status.borrow();
         moves.retain(|step| !status.unreadable.contains(&step.partition));
         moves

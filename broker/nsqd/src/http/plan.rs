@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::http::StatusCode;
-use nsq_cluster::{Assignment, PartitionId, PartitionView, TopicView, View, planned_assignments};
+use nsq_cluster::{Assignment, PartitionId, PartitionView, View, planned_assignments};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
@@ -17,13 +17,10 @@ pub(super) async fn moves(call: &Call<'_>) -> Result<Reply, Failure> {
         placement::require_room_without(&view, &id)?;
         Arc::make_mut(view.brokers.entry(id).or_default()).marks.draining = true;
     }
-    let is_pinned = |topic: &&mut Arc<TopicView>| !topic.topic.listing.pinned.is_empty();
-    let mut pinned = Vec::new();
-    for found in view.topics.values_mut().filter(is_pinned) {
-        pinned.push(found.topic.name.clone());
-        if call.switch("unpin") == Some(true) {
-            Arc::make_mut(&mut Arc::make_mut(found).topic).listing.pinned.clear();
-        }
+    let with_pins = view.topics.iter().filter(|(_, it)| !it.topic.listing.pinned.is_empty());
+    let pinned: Vec<_> = with_pins.map(|(name, _)| name.clone()).collect();
+    for name in pinned.iter().filter(|_| call.switch("unpin") == Some(true)) {
+        Arc::make_mut(&mut Arc::make_mut(&mut view.topics[name]).topic).listing.pinned.clear();
     }
     let moves = spawn_blocking(move || differences(&view)).await;
     Ok(Reply::json(json!({

@@ -1,10 +1,11 @@
 //! The thread that writes the ring. All that comes during one sync shares the next.
 
-use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 
 use foldhash::HashMap;
 use nsq_cluster::PartitionId;
 use nsq_log::{Hold, Ring};
+use parking_lot::RwLock;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -18,38 +19,33 @@ struct Request {
     _life: TaskTrackerToken,
 }
 
-/// `None` ends the thread.
-type Requests = mpsc::Sender<Option<Request>>;
-
 #[derive(Default)]
-pub(super) struct RingWriter(OnceLock<Requests>);
+pub(super) struct RingWriter(RwLock<Option<mpsc::Sender<Request>>>);
 
 impl RingWriter {
     /// The thread gives the ring back when it is stopped.
     pub fn start(&self, ring: Ring) -> JoinHandle<Ring> {
         let (sender, requests) = mpsc::channel();
-        self.0.set(sender).expect("a broker starts once");
+        *self.0.write() = Some(sender);
         spawn_blocking(move || keep_writing(ring, &requests))
     }
 
     pub fn submit(&self, host: &Arc<Host>, job: RingJob) {
-        self.send(Some(Request { host: host.clone(), job, _life: host.disk_threads.token() }));
+        let request = Request { host: host.clone(), job, _life: host.disk_threads.token() };
+        let sent = self.0.read().as_ref().and_then(|requests| requests.send(request).ok());
+        sent.expect("the ring outlives the replicas");
     }
 
     pub fn stop(&self) {
-        self.send(None);
-    }
-
-    fn send(&self, request: Option<Request>) {
-        self.0.get().and_then(|it| it.send(request).ok()).expect("the ring outlives the replicas");
+        *self.0.write() = None;
     }
 }
 
-fn keep_writing(mut ring: Ring, requests: &mpsc::Receiver<Option<Request>>) -> Ring {
+fn keep_writing(mut ring: Ring, requests: &mpsc::Receiver<Request>) -> Ring {
     let (mut group, mut stretch) = (Vec::new(), Stretch::default());
-    while let Ok(Some(first)) = requests.recv() {
+    while let Ok(first) = requests.recv() {
         let mut bytes = 0;
-        for request in std::iter::once(first).chain(requests.try_iter().flatten()) {
+        for request in std::iter::once(first).chain(requests.try_iter()) {
             bytes += request.job.runs.iter().map(|run| run.bytes().len()).sum::<usize>();
             group.push(request);
             if bytes >= ring.write_bytes() {

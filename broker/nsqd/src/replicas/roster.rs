@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use nsq_cluster::{PartitionId, TopicView, View};
+use nsq_cluster::{PartitionId, TopicView, View, changed_topics};
 use nsq_log::Ring;
 use nsq_partition::Metadata;
 use tokio::{
@@ -68,14 +68,9 @@ impl Roster {
         if view.cluster_uid != self.seen.cluster_uid {
             return tracing::error!("the metadata is no longer this cluster's, and is ignored");
         }
-        // Both are sorted by name, and nearly all entries are the same.
         let seen = self.seen.clone();
-        let mut before = seen.topics.iter().peekable();
-        for (name, topic) in &view.topics {
-            while before.next_if(|(old, was)| !Arc::ptr_eq(was, topic) && *old <= name).is_some() {}
-            if before.next_if(|(_, was)| Arc::ptr_eq(was, topic)).is_none() {
-                self.apply_topic(topic, recovering);
-            }
+        for topic in changed_topics(&seen.topics, &view.topics).filter_map(|(_, new)| new) {
+            self.apply_topic(topic, recovering);
         }
         if !Arc::ptr_eq(&view.deleted, &self.seen.deleted) {
             let held = self.orders.keys().chain(&self.unclaimed).copied();

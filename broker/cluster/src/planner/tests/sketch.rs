@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    planner::{Conditions, Move, Pace, place_topic, plan},
+    planner::{Conditions, Move, Pace, Placer, plan},
     *,
 };
 
@@ -86,7 +86,7 @@ impl Sketch {
 
     pub fn create(&mut self, partitions: usize, replication_factor: u32) {
         let topic = self.add_topic(vec![Default::default(); partitions], replication_factor);
-        let moves = place_topic(&self.view, &topic);
+        let moves = Placer::default().place(&self.view, &topic);
         self.write(&moves);
         moves.iter().for_each(|step| self.catch_up(step.partition));
     }
@@ -177,7 +177,8 @@ impl Sketch {
     /// This cluster with only one of its topics.
     pub fn only(&self, topic: u64) -> Self {
         let mut only = self.clone();
-        only.view.topics.retain(|_, view| view.topic.id == TopicId(topic));
+        only.view.topics =
+            only.view.topics.into_iter().filter(|(_, it)| it.topic.id == TopicId(topic)).collect();
         only
     }
 }
