@@ -12,6 +12,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use rustix::fs::{Advice, fadvise};
+
 use crate::{LogError, Offset, Reader, Run, Segment, error::At, sync_directory};
 
 #[derive(Debug)]
@@ -105,6 +107,7 @@ impl Log {
             files: self.writers.clone(),
             directory: self.directory.clone(),
             with_directory: self.created_at.is_some(),
+            evicts: false,
             end: self.end,
             cuts: self.cuts,
             failed: self.sync_failed.clone(),
@@ -186,6 +189,7 @@ pub struct SyncJob {
     files: Vec<Arc<File>>,
     directory: PathBuf,
     with_directory: bool,
+    evicts: bool,
     end: Offset,
     cuts: u64,
     failed: Arc<Mutex<bool>>,
@@ -196,6 +200,15 @@ pub struct SyncJob {
 pub struct Synced(SyncJob);
 
 impl SyncJob {
+    pub fn completes_a_segment(&self) -> bool {
+        self.files.len() > 1
+    }
+
+    /// Once they are synced, complete segments leave the page cache to logs that are being read.
+    pub fn evict(&mut self) {
+        self.evicts = true;
+    }
+
     pub fn run(self) -> Result<Synced, LogError> {
         let mut failed = self.failed.lock().expect("no sync panics");
         if std::mem::replace(&mut *failed, true) {
@@ -207,6 +220,9 @@ impl SyncJob {
         }
         *failed = false;
         drop(failed);
+        for complete in self.files.iter().rev().skip(1).filter(|_| self.evicts) {
+            fadvise(complete, 0, None, Advice::DontNeed).ok();
+        }
         Ok(Synced(self))
     }
 }

@@ -11,6 +11,7 @@ mod journal;
 mod partition;
 mod replica;
 mod retention;
+mod sequence_map;
 mod storage;
 mod time;
 
@@ -18,10 +19,11 @@ pub use channel::{
     Budget, ChannelKey, ChannelStats, Command, ConsumerId, Departure, Pulled, Timeouts, Wishes,
 };
 pub use effect::{ConsumerEvent, Draft, Effect, Happening, Lane, Refusal, Step};
-pub use journal::{MAX_UNIQUE_KEYS, Target};
+pub use journal::Target;
 pub use partition::outline::Outline;
 pub use partition::{Holdings, Metadata, Partition, Stats};
 pub use replica::ReplicaMessage;
 pub use retention::Pressure;
+pub use sequence_map::SequenceMap;
 pub use storage::{Access, Storage};
 pub use time::{Instant, Now};

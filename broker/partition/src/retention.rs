@@ -56,7 +56,7 @@ pub(crate) fn tidy(
     let snapshot = ledger.snapshot.as_ref().map_or(Offset(0), |snapshot| snapshot.start);
     let read = ledger.unread_from().min(snapshot);
     let keys = ledger.keys.oldest().filter(|_| pressure == Pressure::None);
-    let needed = ledger.pending().map(|at| at.offset).chain(keys).fold(read, Offset::min);
+    let needed = ledger.oldest_pending().into_iter().chain(keys).fold(read, Offset::min);
     match segments[..allowed].iter().take_while(|segment| segment.end <= needed).last() {
         Some(segment) => journal.record(Record::Trimmed(segment.end), stamp),
         None if pressure > Pressure::None && segments[0].end <= read => {

@@ -65,6 +65,7 @@ pub struct LocalLog {
     wanted: VecDeque<(Offset, Access)>,
     trim: Option<Trim>,
     used_lately: bool,
+    read_in_this_segment: bool,
     failure: Option<DataError>,
     /// From where the files may have lost something, until the copy's record says so.
     lost_from: Option<Offset>,
@@ -105,6 +106,7 @@ impl LocalLog {
             wanted: VecDeque::new(),
             trim: None,
             used_lately: false,
+            read_in_this_segment: false,
             failure: None,
             lost_from: None,
         })
@@ -196,8 +198,12 @@ impl LocalLog {
         self.ahead.finish(hold, &self.log);
     }
 
-    pub fn begin_sync(&self) -> Option<SyncJob> {
-        self.log.begin_sync()
+    pub fn begin_sync(&mut self) -> Option<SyncJob> {
+        let mut job = self.log.begin_sync()?;
+        if job.completes_a_segment() && !std::mem::take(&mut self.read_in_this_segment) {
+            job.evict();
+        }
+        Some(job)
     }
 
     pub fn finish_sync(&mut self, outcome: Result<Synced, LogError>) {
@@ -290,7 +296,12 @@ impl Storage for LocalLog {
         self.used_lately = true;
         self.space.spend(run.bytes().len() as u64);
         self.attempt(|this| {
+            let segments = this.log.segments().len();
             this.log.append(run)?;
+            // Only a synced segment is sealed, and a restart has to check all the others.
+            if this.log.segments().len() > segments.max(1) {
+                this.sync_soon();
+            }
             if this.durability == Durability::Fsync {
                 this.ahead.appended(run, &this.log);
             }
@@ -302,7 +313,7 @@ impl Storage for LocalLog {
     }
 
     fn fetch(&mut self, offset: Offset, access: Access) -> Option<Run> {
-        self.used_lately = true;
+        (self.used_lately, self.read_in_this_segment) = (true, true);
         let run = self.cache.get(offset);
         match &run {
             None => self.want(offset, access),

@@ -1,7 +1,7 @@
 //! A subscription's tie to one partition, through any number of leaders.
 
-use foldhash::HashSet;
-use nsq_partition::{Budget, ConsumerId, Departure};
+use nsq_log::Sequence;
+use nsq_partition::{Budget, ConsumerId, Departure, SequenceMap};
 use nsq_protocol::Answer;
 
 use super::{Address, route::Route};
@@ -34,9 +34,9 @@ pub(super) struct Feed {
     /// The leader is there and has turned us down. It may not know the channel yet.
     pub turned_down: bool,
     /// What the client has from the present leader and has not answered.
-    pub held: HashSet<u64>,
+    held: SequenceMap<()>,
     /// What it has from earlier leaders. Answering these is no error, as the client did no wrong.
-    orphans: HashSet<u64>,
+    orphans: SequenceMap<()>,
     /// Gathers until it is sent.
     request: FeedRequest,
 }
@@ -75,24 +75,40 @@ impl Feed {
         self.attachment = None;
         self.request = FeedRequest::default();
         self.request.late_finishes = late;
-        let held: Vec<_> = self.held.iter().copied().collect();
+        let held: Vec<_> = self.held.iter().map(|(sequence, ())| sequence.0).collect();
         self.orphan(&held);
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.held.len() as u32
+    }
+
+    pub fn hold(&mut self, sequences: &[u64]) {
+        sequences.iter().for_each(|&it| self.held.insert(Sequence(it), ()));
+    }
+
+    pub fn expire(&mut self, sequences: &[u64]) {
+        sequences.iter().for_each(|&it| _ = self.held.remove(Sequence(it)));
     }
 
     /// The leader has taken these back, though the client did no wrong.
     pub fn orphan(&mut self, sequences: &[u64]) {
         if self.orphans.len() > MAX_ORPHANS {
-            self.orphans.clear();
+            self.orphans = SequenceMap::default();
         }
-        self.orphans.extend(sequences.iter().filter(|it| self.held.remove(it)));
+        for sequence in sequences.iter().copied().map(Sequence) {
+            if self.held.remove(sequence).is_some() {
+                self.orphans.insert(sequence, ());
+            }
+        }
     }
 
     /// Returns whether the client had the message.
     #[inline]
     pub fn answer(&mut self, sequence: u64, answer: Answer) -> bool {
-        let had = |set: &mut HashSet<u64>| match answer {
-            Answer::Touch => set.contains(&sequence),
-            _ => set.remove(&sequence),
+        let had = |set: &mut SequenceMap<()>| match answer {
+            Answer::Touch => set.get(Sequence(sequence)).is_some(),
+            _ => set.remove(Sequence(sequence)).is_some(),
         };
         if had(&mut self.held) {
             self.request.answers.push(sequence, answer);

@@ -47,7 +47,7 @@ impl DiskJobs {
         self.sync_at.filter(|_| !self.syncing).unwrap_or(Instant::NEVER)
     }
 
-    fn due_sync(&mut self, log: &LocalLog, now: Instant) -> Option<SyncJob> {
+    fn due_sync(&mut self, log: &mut LocalLog, now: Instant) -> Option<SyncJob> {
         let interval = match log.durability() {
             Durability::Buffered => BUFFERED_SYNC_INTERVAL,
             Durability::Fsync => RING_SYNC_INTERVAL,

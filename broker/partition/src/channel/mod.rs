@@ -147,7 +147,11 @@ impl Channels {
                 let start = if early { backlog } else { gap.unwrap_or(journal.ledger.passed_on()) };
                 let standing = Standing::new(start, journal.ledger.next.sequence);
                 journal.record(
-                    Record::ChannelCreated(ChannelImage { id, standing, pending: Vec::new() }),
+                    Record::ChannelCreated(ChannelImage {
+                        id,
+                        standing,
+                        pending: Default::default(),
+                    }),
                     stamp,
                 );
             }
@@ -200,7 +204,7 @@ impl Channels {
                     if ledger.channels.is_empty() { ledger.backlog } else { ledger.passed_on() };
                 let fresh = ChannelLedger {
                     standing: Standing::new(start, ledger.next.sequence),
-                    pending: BTreeMap::new(),
+                    pending: Default::default(),
                 };
                 let rules = Rules::new(topic, name, &Channel::default());
                 Dispatch::new(Queue::new(&fresh, &ledger.holes, now), rules, Offset(0))

@@ -7,12 +7,13 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 use nsq_cluster::ChannelId;
 use nsq_log::{Batch, Epoch, Kind, Offset, Position, Sequence};
 
-use super::{index::Index, record::*, unique::UniqueKeys};
+use super::{Pending, index::Index, record::*, unique::UniqueKeys};
+use crate::SequenceMap;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub(crate) struct ChannelLedger {
     pub standing: Standing,
-    pub pending: BTreeMap<Sequence, Pending>,
+    pub pending: SequenceMap<Pending>,
 }
 
 impl Standing {
@@ -21,7 +22,10 @@ impl Standing {
     }
 
     /// Takes note of newly published messages, and returns those that are pending from the start.
-    pub fn admit<'a>(&mut self, batch: &Batch<'a>) -> impl Iterator<Item = Pending> + use<'a, '_> {
+    pub fn admit<'a>(
+        &mut self,
+        batch: &Batch<'a>,
+    ) -> impl Iterator<Item = (Sequence, Pending)> + use<'a, '_> {
         skip_to(&mut self.cursor, batch);
         // Dropping a backlog moves the cursor past delayed messages without counting them.
         self.delays_ahead =
@@ -30,11 +34,7 @@ impl Standing {
         let messages = batch.header.has_delays.then(|| batch.messages()).into_iter().flatten();
         messages.filter(|message| message.due().is_some()).map(move |message| {
             self.delays_ahead += 1;
-            Pending {
-                position: Position { sequence: message.sequence, offset },
-                attempts: 0,
-                due: message.due(),
-            }
+            (message.sequence, Pending { batch: offset, attempts: 0, due: message.due() })
         })
     }
 }
@@ -133,15 +133,18 @@ impl Ledger {
         self.keys.note(batch);
         skip_to(&mut self.backlog, batch);
         for channel in self.channels.values_mut() {
-            channel.pending.extend(channel.standing.admit(batch).map(keyed));
+            channel.pending.add_all(channel.standing.admit(batch));
         }
     }
 
     fn apply_moved(&mut self, batch: &Batch<'_>) {
         for channel in self.channels.values_mut() {
             for message in batch.messages() {
-                if let Some(pending) = channel.pending.get_mut(&message.sequence) {
-                    pending.position.offset = batch.header.offset;
+                if let Some(pending) = channel.pending.get(message.sequence) {
+                    channel.pending.insert(
+                        message.sequence,
+                        Pending { batch: batch.header.offset, ..pending },
+                    );
                 }
             }
         }
@@ -171,9 +174,9 @@ impl Ledger {
             Record::Progress(progress) => {
                 let Some(channel) = self.channels.get_mut(&progress.channel) else { return };
                 channel.standing = progress.standing;
-                channel.pending.extend(progress.pending.into_iter().map(keyed));
+                channel.pending.add_all(progress.pending.iter());
                 for sequence in progress.finished {
-                    channel.pending.remove(&sequence);
+                    channel.pending.remove(Sequence(sequence));
                 }
             }
             Record::BacklogMoved(position) => self.backlog = position,
@@ -182,10 +185,8 @@ impl Ledger {
             Record::Resumed(()) => self.held_from = None,
             Record::Emptied(hole) => {
                 for channel in self.channels.values_mut() {
-                    let delayed = channel
-                        .pending
-                        .extract_if(.., |sequence, _| hole.contains(*sequence))
-                        .count();
+                    let delayed =
+                        channel.pending.extract(|sequence, _| hole.contains(sequence)).len();
                     channel.standing.delays_ahead =
                         channel.standing.delays_ahead.saturating_sub(delayed as u64);
                 }
@@ -197,10 +198,9 @@ impl Ledger {
 
     fn create(&mut self, ChannelImage { id, standing, pending }: ChannelImage) {
         self.last_channel = self.last_channel.max(id);
-        self.channels.insert(
-            id,
-            ChannelLedger { standing, pending: pending.into_iter().map(keyed).collect() },
-        );
+        let mut channel = ChannelLedger { standing, pending: SequenceMap::default() };
+        channel.pending.add_all(pending.iter());
+        self.channels.insert(id, channel);
     }
 
     fn set_start(&mut self, start: Offset) {
@@ -224,7 +224,7 @@ impl Ledger {
         let image = |(&id, channel): (&ChannelId, &ChannelLedger)| ChannelImage {
             id,
             standing: channel.standing,
-            pending: channel.pending.values().copied().collect(),
+            pending: channel.pending.iter().collect(),
         };
         Snapshot {
             epochs: self.epochs_with(epoch),
@@ -273,12 +273,11 @@ impl Ledger {
     }
 
     pub fn pending(&self) -> impl Iterator<Item = Position> {
-        self.channels
-            .values()
-            .flat_map(|channel| channel.pending.values().map(|pending| pending.position))
+        self.channels.values().flat_map(|channel| channel.pending.positions())
     }
-}
 
-fn keyed(pending: Pending) -> (Sequence, Pending) {
-    (pending.position.sequence, pending)
+    /// The first batch that holds a pending message.
+    pub fn oldest_pending(&self) -> Option<Offset> {
+        self.channels.values().flat_map(|it| it.pending.values()).map(|it| it.batch).min()
+    }
 }

@@ -2,6 +2,7 @@
 
 mod index;
 mod ledger;
+mod pending;
 mod record;
 mod unique;
 
@@ -10,9 +11,9 @@ use std::time::Duration;
 pub use index::Target;
 pub(crate) use ledger::{ChannelLedger, Ledger};
 use nsq_log::{Batch, Epoch, Header, Kind, Offset, Position, Run, Timestamp};
+pub(crate) use pending::{Pending, PendingList};
 pub use record::EpochStart;
-pub(crate) use record::{ChannelImage, Hole, Pending, Progress, Record, Standing};
-pub use unique::MAX_UNIQUE_KEYS;
+pub(crate) use record::{ChannelImage, Hole, Progress, Record, Standing};
 
 use crate::Storage;
 

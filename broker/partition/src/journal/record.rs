@@ -8,6 +8,8 @@ use nsq_cluster::ChannelId;
 use nsq_log::{Epoch, Offset, Position, Sequence, Timestamp};
 use prost::Message;
 
+use super::PendingList;
+
 const FRAGMENT_BYTES: usize = 1 << 20;
 const FIRST: u8 = 1;
 const LAST: u8 = 2;
@@ -112,8 +114,8 @@ pub(crate) struct ChannelImage {
     pub id: ChannelId,
     #[prost(message, required, tag = "2")]
     pub standing: Standing,
-    #[prost(message, repeated, tag = "3")]
-    pub pending: Vec<Pending>,
+    #[prost(message, required, tag = "3")]
+    pub pending: PendingList,
 }
 
 /// All of a channel's durable state but its pending messages.
@@ -143,20 +145,6 @@ pub(crate) struct Standing {
     pub dead_letters: u64,
 }
 
-/// A message that is in flight, requeued or deferred.
-#[derive(Clone, Copy, PartialEq, Eq, Message)]
-pub(crate) struct Pending {
-    /// Here the offset is exactly that of the batch.
-    #[prost(message, required, tag = "1")]
-    pub position: Position,
-    /// Deliveries that have failed. One that is under way does not count, because clients drop a
-    /// message after a few attempts and a failover is not the message's fault.
-    #[prost(uint32, tag = "2")]
-    pub attempts: u32,
-    #[prost(message, optional, tag = "3")]
-    pub due: Option<Timestamp>,
-}
-
 /// What changed in a channel since its last record.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Progress {
@@ -164,11 +152,11 @@ pub(crate) struct Progress {
     pub channel: ChannelId,
     #[prost(message, required, tag = "2")]
     pub standing: Standing,
-    #[prost(message, repeated, tag = "3")]
-    pub pending: Vec<Pending>,
+    #[prost(message, required, tag = "3")]
+    pub pending: PendingList,
     /// Messages that were pending.
-    #[prost(message, repeated, tag = "4")]
-    pub finished: Vec<Sequence>,
+    #[prost(uint64, repeated, tag = "4")]
+    pub finished: Vec<u64>,
 }
 
 impl Record {

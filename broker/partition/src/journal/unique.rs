@@ -10,7 +10,7 @@ use foldhash::fast::FixedState;
 use nsq_log::{Batch, Offset, Position, Timestamp};
 
 /// For each partition. They take about 80 bytes each.
-pub const MAX_UNIQUE_KEYS: usize = 1_000_000;
+const MAX_UNIQUE_KEYS: usize = 1_000_000;
 
 type Digest = [u8; 16];
 

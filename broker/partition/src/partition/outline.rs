@@ -47,9 +47,9 @@ impl<S: Storage, W> Partition<S, W> {
     ) -> Result<Outline, Refusal> {
         let (ledger, never) = (&self.replica.journal.ledger, Sequence(u64::MAX));
         let chosen = ledger.channels.iter().filter(|(id, _)| channel.is_none_or(|it| it == **id));
-        let pending = chosen.flat_map(|(_, it)| it.pending.range(from..).take(limit));
-        let unfinished = pending.map(|(&sequence, it)| {
-            (sequence, Unfinished { batch: it.position.offset, attempts: it.attempts, due: it.due })
+        let pending = chosen.flat_map(|(_, it)| it.pending.first_from(from, limit));
+        let unfinished = pending.map(|(sequence, it)| {
+            (sequence, Unfinished { batch: it.batch, attempts: it.attempts, due: it.due })
         });
         let mut outline =
             Outline { unfinished: unfinished.collect(), stretch: from..never, delays_from: never };

@@ -30,16 +30,24 @@ impl Subscription {
         feed
     }
 
+    /// For all that changes what a feed holds, which keeps the count of messages in flight right.
+    #[inline]
+    pub(super) fn change_held<T>(&mut self, index: u32, change: impl FnOnce(&mut Feed) -> T) -> T {
+        let feed = &mut self.feeds[index as usize];
+        let others = self.counts.in_flight - feed.in_flight();
+        let outcome = change(feed);
+        self.counts.in_flight = others + feed.in_flight();
+        outcome
+    }
+
     /// Returns whether the client had the message.
     #[inline]
     pub fn answer(&mut self, id: MessageId, answer: Answer) -> bool {
         if id.partition() as usize >= self.feeds.len() {
             return false;
         }
-        let feed = self.speaker(id.partition());
-        let held_before = feed.held.len();
-        let had = feed.answer(id.sequence(), answer);
-        self.counts.in_flight -= (held_before - feed.held.len()) as u32;
+        self.speaker(id.partition());
+        let had = self.change_held(id.partition(), |feed| feed.answer(id.sequence(), answer));
         self.counts.finishes += u64::from(had && answer == Answer::Finish);
         self.counts.requeues += u64::from(had && matches!(answer, Answer::Requeue(_)));
         had
@@ -102,16 +110,11 @@ impl Subscription {
                 // Pulling nothing lets the leader turn to its next consumer.
                 FeedEvent::Waiting(()) => self.speaker(index).pull(Budget::default()),
                 FeedEvent::Delivered(delivery) => self.deliver(index, delivery, out),
-                FeedEvent::Expired(expiry) => {
-                    let held = &mut self.feeds[index as usize].held;
-                    let expired = expiry.sequences.iter().filter(|it| held.remove(it)).count();
-                    self.counts.in_flight -= expired as u32;
+                FeedEvent::Expired(it) => {
+                    self.change_held(index, |feed| feed.expire(&it.sequences))
                 }
-                FeedEvent::Recalled(recall) => {
-                    let feed = &mut self.feeds[index as usize];
-                    let held_before = feed.held.len();
-                    feed.orphan(&recall.sequences);
-                    self.counts.in_flight -= (held_before - feed.held.len()) as u32;
+                FeedEvent::Recalled(it) => {
+                    self.change_held(index, |feed| feed.orphan(&it.sequences))
                 }
                 FeedEvent::Detached(()) => {
                     let feed = &mut self.feeds[index as usize];
@@ -148,10 +151,7 @@ impl Subscription {
             frames.truncate(frame::length_of_first(taken.len(), &frames));
             self.speaker(index).give_back(surplus);
         }
-        let feed = &mut self.feeds[index as usize];
-        let held_before = feed.held.len();
-        feed.held.extend(taken);
-        self.counts.in_flight += (feed.held.len() - held_before) as u32;
+        self.change_held(index, |feed| feed.hold(taken));
         self.counts.messages += taken.len() as u64;
         match out.is_empty() && !frames.is_empty() {
             true => *out = frames.into(),
@@ -159,7 +159,7 @@ impl Subscription {
         }
         match again {
             true => self.make_due(index),
-            false => feed.set_phase(Phase::Idle),
+            false => self.feeds[index as usize].set_phase(Phase::Idle),
         }
     }
 }

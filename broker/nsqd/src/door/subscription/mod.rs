@@ -198,14 +198,12 @@ impl Subscription {
     }
 
     fn detach(&mut self, index: u32, departure: Option<Departure>) {
-        let feed = &mut self.feeds[index as usize];
-        match feed.phase() {
+        match self.feeds[index as usize].phase() {
             Some(Phase::Pulling { asked }) => self.asked -= asked,
             Some(Phase::Due) => self.due.retain(|due| *due != index),
             _ => {}
         }
-        self.counts.in_flight -= feed.held.len() as u32;
-        feed.detach(departure);
+        self.change_held(index, |feed| feed.detach(departure));
         self.retry_later();
     }
 }

@@ -9,11 +9,10 @@ mod oldest;
 mod take;
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
-use foldhash::fast::FixedState;
 use nsq_cluster::ChannelId;
 use nsq_log::{Batch, Kind, Offset, Position, Sequence, Timestamp};
 
@@ -21,7 +20,7 @@ use self::take::Place;
 pub(super) use self::take::{NotInMemory, Taker};
 use super::{ConsumerId, Horizon, rules::Line};
 use crate::{
-    Instant, Now,
+    Instant, Now, SequenceMap,
     journal::{ChannelLedger, Hole, Pending, Progress, Standing},
 };
 
@@ -30,7 +29,7 @@ const TIMEOUT_GRAIN: Duration = Duration::from_millis(50);
 /// No more is read while this many messages wait for a consumer with the right tag.
 const MAX_PARKED: usize = 100_000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Ticket {
     batch: Offset,
     /// Deliveries that have failed.
@@ -38,17 +37,13 @@ struct Ticket {
 }
 
 impl Ticket {
-    fn pending(self, sequence: Sequence, due: Option<Timestamp>) -> Pending {
-        Pending {
-            position: Position { sequence, offset: self.batch },
-            attempts: self.attempts,
-            due,
-        }
+    fn pending(self, due: Option<Timestamp>) -> Pending {
+        Pending { batch: self.batch, attempts: self.attempts, due }
     }
 }
 
 /// Who holds a message, and for how long.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Terms {
     pub consumer: ConsumerId,
     pub deadline: Instant,
@@ -56,7 +51,7 @@ pub(super) struct Terms {
     pub limit: Instant,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Lease {
     pub terms: Terms,
     ticket: Ticket,
@@ -69,7 +64,7 @@ pub(super) struct Queue {
     pub standing: Standing,
     /// Those ahead of the cursor.
     holes: VecDeque<Hole>,
-    in_flight: HashMap<Sequence, Lease, FixedState>,
+    in_flight: SequenceMap<Lease>,
     ready: BTreeMap<(Line, Sequence), Ticket>,
     /// How many of `ready` are sorted into a line.
     parked: usize,
@@ -80,7 +75,7 @@ pub(super) struct Queue {
     dead: BTreeMap<Sequence, Ticket>,
     max_attempts: Option<u32>,
     /// `None` for a finished message.
-    changes: BTreeMap<Sequence, Option<Pending>>,
+    changes: SequenceMap<Option<Pending>>,
     changed: bool,
     /// No lease ends before this.
     next_timeout: Instant,
@@ -100,25 +95,25 @@ impl Queue {
             retries: 0,
             dead: BTreeMap::new(),
             max_attempts: None,
-            changes: BTreeMap::new(),
+            changes: SequenceMap::default(),
             changed: false,
             next_timeout: Instant::NEVER,
             cursor_place: Place::default(),
             ready_place: Place::default(),
         };
-        ledger.pending.values().for_each(|&pending| queue.enqueue(pending, now));
+        ledger.pending.iter().for_each(|(at, pending)| queue.enqueue(at, pending, now));
         queue.pass_holes();
         queue
     }
 
-    fn enqueue(&mut self, Pending { position, attempts, due }: Pending, now: Now) {
-        let ticket = Ticket { batch: position.offset, attempts };
+    fn enqueue(&mut self, sequence: Sequence, Pending { batch, attempts, due }: Pending, now: Now) {
+        let ticket = Ticket { batch, attempts };
         match due.filter(|&due| due > now.wall && !self.is_spent(ticket)) {
             Some(due) => {
                 self.retries += usize::from(ticket.attempts > 0);
-                self.deferred.insert((now.instant_of(due), position.sequence), ticket);
+                self.deferred.insert((now.instant_of(due), sequence), ticket);
             }
-            None => self.make_ready(position.sequence, ticket),
+            None => self.make_ready(sequence, ticket),
         }
     }
 
@@ -160,25 +155,28 @@ impl Queue {
             return self.relocate(batch);
         }
         let mut standing = self.standing;
-        standing.admit(batch).for_each(|pending| self.enqueue(pending, now));
+        standing.admit(batch).for_each(|(at, pending)| self.enqueue(at, pending, now));
         self.standing = standing;
     }
 
     fn relocate(&mut self, batch: &Batch<'_>) {
         let mut moved: Vec<_> = batch.messages().map(|message| message.sequence).collect();
         moved.sort_unstable();
-        let leased = self.in_flight.iter_mut().map(|(at, lease)| (at, &mut lease.ticket));
+        let batch = batch.header.offset;
+        for &sequence in &moved {
+            if let Some(lease) = self.in_flight.get(sequence) {
+                self.in_flight
+                    .insert(sequence, Lease { ticket: Ticket { batch, ..lease.ticket }, ..lease });
+            }
+            if let Some(Some(pending)) = self.changes.get(sequence) {
+                self.changes.insert(sequence, Some(Pending { batch, ..pending }));
+            }
+        }
         let ready = self.ready.iter_mut().map(|((_, at), ticket)| (at, ticket));
         let deferred = self.deferred.iter_mut().map(|((_, at), ticket)| (at, ticket));
-        let tickets = leased.chain(ready).chain(deferred).chain(&mut self.dead);
-        let changed = self
-            .changes
-            .iter_mut()
-            .filter_map(|(at, change)| Some((at, &mut change.as_mut()?.position.offset)));
-        for (sequence, offset) in tickets.map(|(at, ticket)| (at, &mut ticket.batch)).chain(changed)
-        {
+        for (sequence, ticket) in ready.chain(deferred).chain(&mut self.dead) {
             if moved.binary_search(sequence).is_ok() {
-                *offset = batch.header.offset;
+                ticket.batch = batch;
             }
         }
     }
@@ -233,15 +231,15 @@ impl Queue {
             .then_some(Position { sequence, offset: ticket.batch })
     }
 
-    fn put_back(&mut self, pending: Pending, now: Now) {
-        self.note(pending.position.sequence, Some(pending));
-        self.enqueue(pending, now);
+    fn put_back(&mut self, sequence: Sequence, pending: Pending, now: Now) {
+        self.note(sequence, Some(pending));
+        self.enqueue(sequence, pending, now);
     }
 
     /// Ends `consumer`'s lease on a message, if it has one.
     #[inline]
     pub fn recall(&mut self, sequence: Sequence, consumer: ConsumerId) -> Option<Lease> {
-        let lease = self.in_flight.remove(&sequence)?;
+        let lease = self.in_flight.remove(sequence)?;
         if lease.terms.consumer != consumer {
             self.in_flight.insert(sequence, lease);
             return None;
@@ -254,10 +252,7 @@ impl Queue {
         &mut self,
         ended: impl Fn(Sequence, &Terms) -> bool,
     ) -> Vec<(Sequence, Lease)> {
-        let mut leases: Vec<_> =
-            self.in_flight.extract_if(|at, lease| ended(*at, &lease.terms)).collect();
-        leases.sort_unstable_by_key(|(sequence, _)| *sequence);
-        leases
+        self.in_flight.extract(|at, lease| ended(at, &lease.terms))
     }
 
     #[inline]
@@ -298,7 +293,8 @@ impl Queue {
             ..lease.ticket
         };
         self.put_back(
-            ticket.pending(sequence, (!delay.is_zero()).then(|| now.wall.after(delay))),
+            sequence,
+            ticket.pending((!delay.is_zero()).then(|| now.wall.after(delay))),
             now,
         );
     }
@@ -331,7 +327,6 @@ impl Queue {
         let earliest = self.in_flight.values().map(|lease| lease.terms.deadline).min();
         self.next_timeout =
             earliest.map_or(Instant::NEVER, |earliest| earliest.max(now.instant + TIMEOUT_GRAIN));
-        self.in_flight.shrink_to(2 * self.in_flight.len());
         self.standing.timeouts += expired.len() as u64;
         let requeue = |(sequence, lease): (Sequence, Lease)| {
             self.requeue(sequence, lease, true, Duration::ZERO, now);
@@ -351,17 +346,23 @@ impl Queue {
     /// What changed since the last call.
     pub fn take_progress(&mut self, channel: ChannelId) -> Progress {
         self.changed = false;
-        let mut progress = Progress { channel, standing: self.standing, ..Progress::default() };
-        for (&sequence, lease) in self.in_flight.iter_mut().filter(|(_, lease)| !lease.listed) {
-            lease.listed = true;
-            progress.pending.push(lease.ticket.pending(sequence, None));
-        }
-        for (sequence, change) in std::mem::take(&mut self.changes) {
+        let (mut pending, mut finished) = (Vec::new(), Vec::new());
+        self.in_flight.change(|lease, sequences| {
+            if !std::mem::replace(&mut lease.listed, true) {
+                pending.extend(sequences.map(|at| (at, lease.ticket.pending(None))));
+            }
+        });
+        for (sequence, change) in std::mem::take(&mut self.changes).iter() {
             match change {
-                Some(pending) => progress.pending.push(pending),
-                None => progress.finished.push(sequence),
+                Some(change) => pending.push((sequence, change)),
+                None => finished.push(sequence.0),
             }
         }
-        progress
+        Progress {
+            channel,
+            standing: self.standing,
+            pending: pending.into_iter().collect(),
+            finished,
+        }
     }
 }

@@ -17,9 +17,10 @@ impl Queue {
         let pending = first_of_each_line
             .map(|((_, sequence), ticket)| (sequence, ticket))
             .chain(self.dead.first_key_value())
-            .chain(self.in_flight.iter().map(|(sequence, lease)| (sequence, &lease.ticket)))
-            .min_by_key(|(sequence, _)| **sequence)
-            .map(|(sequence, ticket)| Position { sequence: *sequence, offset: ticket.batch });
+            .map(|(sequence, ticket)| (*sequence, *ticket))
+            .chain(self.in_flight.iter().map(|(sequence, lease)| (sequence, lease.ticket)))
+            .min_by_key(|(sequence, _)| *sequence)
+            .map(|(sequence, ticket)| Position { sequence, offset: ticket.batch });
         let has_unread = self.depth(end) > (self.ready.len() + self.dead.len()) as u64;
         [pending, has_unread.then_some(self.standing.cursor)]
     }

@@ -91,7 +91,7 @@ impl Queue {
             }
             Verdict::Park(line) => {
                 if !listed {
-                    self.note(sequence, Some(ticket.pending(sequence, None)));
+                    self.note(sequence, Some(ticket.pending(None)));
                 }
                 self.ready.insert((line, sequence), ticket);
                 self.parked += 1;
@@ -180,7 +180,7 @@ impl Queue {
                 Some(_) if message.sequence >= self.standing.delays_from => {
                     self.standing.delays_ahead = self.standing.delays_ahead.saturating_sub(1);
                 }
-                due => self.put_back(ticket.pending(message.sequence, due), taker.now),
+                due => self.put_back(message.sequence, ticket.pending(due), taker.now),
             }
         }
         self.standing.cursor =
