@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
-    ChannelFilter, ChannelPolicy, MAX_PARTITIONS, MAX_REPLICATION_FACTOR, Topic, TopicConfig,
-    TopicName, View,
+    ChannelFilter, ChannelPolicy, MAX_CHANNELS, MAX_PARTITIONS, MAX_REPLICATION_FACTOR, MAX_TOPICS,
+    Topic, TopicConfig, TopicName, View,
 };
 
 const MAX_NAME_BYTES: usize = 253;
@@ -104,6 +104,10 @@ impl Topic {
 
     pub(crate) fn validate(&self) -> Result<(), InvalidConfig> {
         self.config.validate()?;
+        if self.channels.len() > MAX_CHANNELS {
+            let problem = format!("of topic {} can be at most {MAX_CHANNELS}", self.name);
+            return Err(InvalidConfig::new("channels", problem));
+        }
         self.channels.iter().try_for_each(|(name, channel)| {
             let rate = not_zero("bytesPerSecond", channel.switches.bytes_per_second);
             rate.and(channel.policy.validate()).map_err(|InvalidConfig { field, problem }| {
@@ -133,6 +137,16 @@ impl Topic {
             }
         }
         Ok(())
+    }
+}
+
+impl View {
+    /// Topics that are made at the same moment may pass the limit by a few.
+    pub(crate) fn validate_room_for(&self, name: &TopicName) -> Result<(), InvalidConfig> {
+        match self.topics.len() < MAX_TOPICS || self.topics.contains_key(name) {
+            true => Ok(()),
+            false => Err(InvalidConfig::new("topics", format!("can be at most {MAX_TOPICS}"))),
+        }
     }
 }
 

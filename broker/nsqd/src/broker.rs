@@ -8,6 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     auth::Auth,
+    capacity::Capacity,
     data::{DataDirectory, Space},
     door::Clients,
     http,
@@ -29,6 +30,7 @@ pub struct Broker {
     pub started_at: u64,
     pub options: Options,
     pub limits: Limits,
+    pub capacity: Capacity,
     pub log_level: LogLevel,
     pub tls: Option<Tls>,
     pub https_port: Option<u16>,

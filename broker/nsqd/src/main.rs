@@ -5,6 +5,7 @@
 
 mod auth;
 mod broker;
+mod capacity;
 mod clock;
 mod data;
 mod door;

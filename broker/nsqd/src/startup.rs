@@ -19,6 +19,7 @@ use tokio::{
 use crate::{
     auth::Auth,
     broker::{Broker, VERSION},
+    capacity::Capacity,
     clock,
     data::{DataDirectory, Space},
     http,
@@ -74,6 +75,7 @@ pub async fn prepare(options: Options, log_level: LogLevel) -> Result<(Arc<Broke
         registration: registration(&options, &sockets)?,
         started_at: clock::unix_seconds(),
         limits: options.limits(),
+        capacity: Capacity::new(&options),
         options,
         log_level,
         tls,

@@ -33,6 +33,8 @@ pub enum ErrorCode {
     OrderIsMust,
     ChannelNotRegistered,
     CreateTopicFailed,
+    TooManyConnections,
+    TooSlow,
 }
 
 impl ErrorCode {
@@ -66,6 +68,8 @@ impl ErrorCode {
             Self::OrderIsMust => "E_SUB_ORDER_IS_MUST",
             Self::ChannelNotRegistered => "E_SUB_CHANNEL_NOT_REGISTERED",
             Self::CreateTopicFailed => "E_CREATE_TOPIC_FAILED",
+            Self::TooManyConnections => "E_TOO_MANY_CONNECTIONS",
+            Self::TooSlow => "E_TOO_SLOW",
         }
     }
 

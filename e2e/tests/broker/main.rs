@@ -32,6 +32,7 @@ mod fork_http;
 mod fork_tcp;
 mod front_door;
 mod http_api;
+mod limits;
 mod lookup;
 mod lost_packets;
 mod monitoring;

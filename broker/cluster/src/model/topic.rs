@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Channel, ChannelId, Listing};
 
+pub const MAX_TOPICS: usize = 100_000;
+/// A topic's channels share its record, which must fit in one request to etcd.
+pub const MAX_CHANNELS: usize = 4000;
 pub const MAX_PARTITIONS: u32 = 1024;
 pub const MAX_REPLICATION_FACTOR: u32 = 5;
 pub const DEFAULT_REPLICATION_FACTOR: u32 = 3;

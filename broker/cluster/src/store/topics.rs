@@ -45,6 +45,7 @@ impl Store {
         let mut topic = Topic::new(TopicId(rand::random()), name.clone(), config);
         prepare(&mut topic);
         topic.validate()?;
+        self.view().validate_room_for(name)?;
         within(WRITE_TIMEOUT, async {
             let _turn = self.take_turn().await;
             loop {

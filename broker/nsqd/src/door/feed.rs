@@ -19,6 +19,8 @@ pub(super) enum Phase {
     Due,
     Pulling {
         asked: u32,
+        /// The most that it can bring.
+        bytes: usize,
     },
 }
 
@@ -125,9 +127,13 @@ impl Feed {
         self.request.given_back.extend(sequences);
     }
 
-    pub fn pull(&mut self, budget: Budget) {
-        self.set_phase(Phase::Pulling { asked: budget.messages });
-        self.request.set_budget(budget);
+    /// Returns the most bytes that it can bring.
+    pub fn pull(&mut self, budget: Budget, largest_message: usize) -> usize {
+        let by_count = budget.messages as usize * largest_message;
+        let bytes = by_count.min(budget.bytes as usize + largest_message);
+        self.set_phase(Phase::Pulling { asked: budget.messages, bytes });
+        self.request.set_budget(budget, largest_message);
+        bytes
     }
 
     pub fn has_request(&self) -> bool {

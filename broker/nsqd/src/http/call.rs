@@ -2,22 +2,19 @@
 
 use std::{
     borrow::Cow, fmt::Display, net::SocketAddr, ops::RangeInclusive, str::FromStr, sync::Arc,
-    time::Duration,
 };
 
 use axum::{
-    body::{Body, HttpBody, to_bytes},
+    body::Body,
     http::{Method, StatusCode, request::Parts},
 };
 use bytes::Bytes;
 use nsq_cluster::{ChannelName, TopicName};
 use parking_lot::Mutex;
-use tokio::time::timeout;
 
-use super::{Api, Failure, listener::Connection};
+use super::{Api, Failure, body, listener::Connection};
 use crate::broker::Broker;
 
-const BODY_TIME_LIMIT: Duration = Duration::from_secs(60);
 /// Only the fork's clients and tools send these.
 const FORKS_PARAMETERS: [&str; 5] =
     ["access", "metainfo", "partition", "leaderOnly", "needClients"];
@@ -153,21 +150,6 @@ impl<'a> Call<'a> {
     /// Fails with `too_big` as soon as the body is known to be over `limit`.
     pub async fn body(&self, limit: usize, too_big: &'static str) -> Result<Bytes, Failure> {
         let body = std::mem::take(&mut *self.body.lock());
-        let too_big =
-            || Failure::too_large(too_big).because(format_args!("the limit is {limit} bytes"));
-        if body.size_hint().lower() > limit as u64 {
-            return Err(too_big());
-        }
-        match timeout(BODY_TIME_LIMIT, to_bytes(body, limit)).await {
-            Ok(Ok(bytes)) => Ok(bytes),
-            Ok(Err(error))
-                if std::error::Error::source(&error)
-                    .is_some_and(|it| it.is::<http_body_util::LengthLimitError>()) =>
-            {
-                Err(too_big())
-            }
-            Ok(Err(error)) => Err(Failure::bad_request("INVALID_REQUEST").because(error)),
-            Err(_) => Err(Failure::new(StatusCode::REQUEST_TIMEOUT, "REQUEST_TIMEOUT")),
-        }
+        body::read(body, limit, too_big).await
     }
 }

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use axum::{body::Body, http::Request};
+use axum::http::Request;
 use hyper::{body::Incoming, server::conn::http1::Builder, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
@@ -21,8 +21,12 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
-use super::{Api, routes::answer};
-use crate::{broker::Broker, tls::common_name};
+use super::{
+    Api,
+    meter::{Meter, Metered},
+    routes::answer,
+};
+use crate::{broker::Broker, capacity::Seat, tls::common_name};
 
 /// For a TLS handshake, and then for the head of the first request.
 const OPENING_TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -39,24 +43,40 @@ pub(super) struct Connection {
 
 /// Serves until the broker stops.
 pub async fn serve(broker: Arc<Broker>, listener: TcpListener, api: Api) {
+    let seats = &broker.capacity.seats;
     while let Some((stream, client)) = accept(&broker, &listener).await {
         let connection = Connection { broker: broker.clone(), api, client, tls: None };
-        broker.connections.spawn(converse(connection, stream));
+        match seats.for_http() {
+            Some(seat) => drop(broker.connections.spawn(converse(connection, stream, seat))),
+            None => seats.turn_away(stream, no_seat(&seats.why_not())),
+        }
     }
+}
+
+fn no_seat(why: &str) -> Vec<u8> {
+    let body = serde_json::json!({"message": "TOO_MANY_CONNECTIONS", "detail": why}).to_string();
+    let head =
+        "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-type: application/json";
+    format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).into()
 }
 
 /// Serves nsqd's API over TLS until the broker stops.
 pub async fn serve_tls(broker: Arc<Broker>, listener: TcpListener, config: Arc<ServerConfig>) {
     let acceptor = TlsAcceptor::from(config);
     while let Some((stream, client)) = accept(&broker, &listener).await {
+        let Some(seat) = broker.capacity.seats.for_http() else { continue };
         let handshake = timeout(OPENING_TIME_LIMIT, acceptor.accept(stream));
         let shared = broker.clone();
         broker.connections.spawn(async move {
             match shared.stopping.run_until_cancelled(handshake).await {
                 Some(Ok(Ok(stream))) => {
                     let tls = Some(common_name(stream.get_ref().1));
-                    converse(Connection { broker: shared, api: Api::Nsqd, client, tls }, stream)
-                        .await
+                    converse(
+                        Connection { broker: shared, api: Api::Nsqd, client, tls },
+                        stream,
+                        seat,
+                    )
+                    .await
                 }
                 Some(Ok(Err(error))) => tracing::debug!(%client, %error, "no TLS handshake"),
                 Some(Err(_)) | None => {}
@@ -80,11 +100,19 @@ async fn accept(broker: &Broker, listener: &TcpListener) -> Option<(TcpStream, S
     }
 }
 
-async fn converse(connection: Connection, stream: impl AsyncRead + AsyncWrite + Unpin) {
+async fn converse(
+    connection: Connection,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    _seat: Seat,
+) {
+    let meter = &Meter::new(&connection.broker);
+    let stream = Metered { stream, meter: meter.clone() };
     let (connection, opened) = (&connection, &AtomicBool::new(false));
     let service = service_fn(move |request: Request<Incoming>| async move {
         opened.store(true, Relaxed);
-        Ok::<_, Infallible>(answer(connection, request.map(Body::new)).await)
+        let response = answer(connection, request.map(|body| meter.begin(body))).await;
+        meter.answered();
+        Ok::<_, Infallible>(response)
     });
     let mut serving = pin!(
         Builder::new()

@@ -2,6 +2,7 @@
 //! broker tells others unasked: existing nsqlookupds, and statsd.
 
 mod access;
+mod body;
 mod call;
 mod channels;
 mod config;
@@ -9,6 +10,7 @@ mod listener;
 mod lookup;
 mod lookupds;
 mod messages;
+mod meter;
 mod overview;
 mod peek;
 mod placement;

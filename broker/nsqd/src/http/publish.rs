@@ -47,6 +47,7 @@ pub(super) async fn one(call: &Call<'_>, form: Form) -> Result<Reply, Failure> {
     let header = header.as_deref();
     let trace_id =
         packer.push(Envelope { body: &body, header, trace_id, delay, key, unique_key })?;
+    drop(body);
     Ok(match trace_id.zip(send(call, packer.finish()).await?) {
         None => Reply::OK,
         Some((trace_id, receipt)) => Reply::json(json!({
@@ -71,12 +72,14 @@ pub(super) async fn many(call: &Call<'_>) -> Result<Reply, Failure> {
         Some(true) => binary_batch(&body, limits)?,
         _ => lines(&body, limits)?,
     };
+    drop(body);
     let parcels = match call.text("key") {
         _ if draft.count == 0 => return Ok(Reply::OK),
         None => vec![Parcel { topic, partition, draft }],
         key => {
             let mut packer = Packer::new(call.broker, topic, partition);
-            for message in Messages::of_draft(&draft.payload) {
+            let payload = draft.payload;
+            for message in Messages::of_draft(&payload) {
                 packer.push(Envelope { body: message.content.body, key, ..Envelope::default() })?;
             }
             packer.finish()

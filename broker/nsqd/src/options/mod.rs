@@ -97,6 +97,12 @@ pub struct Options {
     /// Create a channel when a client first subscribes to it
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true, value_parser = switch)]
     pub auto_create_channels: bool,
+    /// The most memory for bytes from and to clients, half for each direction
+    #[arg(long, value_name = "BYTES", default_value_t = 96 << 20, value_parser = value_parser!(u64).range(1 << 20..=1 << 40), help_heading = "Limits")]
+    pub max_buffered_bytes: u64,
+    /// The most TCP and HTTP connections, if the limit on open files allows as many
+    #[arg(long, value_name = "COUNT", default_value_t = 100_000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
+    pub max_connections: u32,
     #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]

@@ -43,11 +43,16 @@ impl FeedRequest {
     }
 
     pub fn budget(&self) -> Option<Budget> {
-        self.pull.map(|Pull { messages, bytes }| Budget { messages, bytes })
+        self.pull.map(|Pull { messages, bytes, .. }| Budget { messages, bytes })
     }
 
-    pub fn set_budget(&mut self, Budget { messages, bytes }: Budget) {
-        self.pull = Some(Pull { messages, bytes });
+    /// The largest message that the pull may bring.
+    pub fn largest_message(&self) -> usize {
+        self.pull.and_then(|pull| pull.largest_message).map_or(usize::MAX, |bytes| bytes as usize)
+    }
+
+    pub fn set_budget(&mut self, Budget { messages, bytes }: Budget, largest_message: usize) {
+        self.pull = Some(Pull { messages, bytes, largest_message: Some(largest_message as u32) });
     }
 
     pub fn departure(&self) -> Option<Departure> {
@@ -140,6 +145,8 @@ struct Pull {
     messages: u32,
     #[prost(int64, tag = "2")]
     bytes: i64,
+    #[prost(uint32, optional, tag = "3")]
+    largest_message: Option<u32>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -225,6 +232,9 @@ pub struct Delivery {
     /// More may wait, and the leader will not say so.
     #[prost(bool, tag = "3")]
     pub again: bool,
+    /// The size of a message that was too large for the pull, and was put back. 0 for none.
+    #[prost(uint32, tag = "4")]
+    pub kept_back: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]

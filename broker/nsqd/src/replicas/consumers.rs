@@ -106,7 +106,8 @@ impl Host {
         machine.answer(id, request.answers.iter(), false, now);
         machine.give_back(id, request.given_back.iter().copied().map(Sequence), now);
         if let (Some(budget), Some(consumer)) = (request.budget(), core.consumers.0.get_mut(&id)) {
-            outlet.send(id, FeedEvent::Delivered(self.pull(machine, id, consumer, budget, now)));
+            let asked = (budget, request.largest_message());
+            outlet.send(id, FeedEvent::Delivered(self.pull(machine, id, consumer, asked, now)));
         }
         if let Some(departure) = request.departure() {
             machine.detach(id, departure, now);
@@ -123,12 +124,18 @@ impl Host {
         machine: &mut Machine,
         id: ConsumerId,
         consumer: &mut Consumer,
-        budget: Budget,
+        (budget, largest_message): (Budget, usize),
         now: Now,
     ) -> Delivery {
         let mut frames = Vec::with_capacity(consumer.frame_bytes + consumer.frame_bytes / 8);
-        let mut sequences = Vec::new();
+        let (mut sequences, mut put_back, mut kept_back) = (Vec::new(), Vec::new(), 0);
         let pulled = machine.pull(id, budget, now, |message: &Message<'_>, attempts| {
+            if kept_back == 0 && message.stored_bytes as usize > largest_message {
+                kept_back = message.stored_bytes;
+            }
+            if kept_back > 0 {
+                return put_back.push(message.sequence);
+            }
             let Content { trace_id, header, body, .. } = message.content;
             let outgoing = Outgoing {
                 id: MessageId::new(self.id.index, message.sequence.0),
@@ -143,8 +150,11 @@ impl Host {
             frame::put_message(&mut frames, consumer.style, &outgoing);
             sequences.push(message.sequence.0);
         });
+        if kept_back > 0 {
+            machine.give_back(id, put_back.into_iter(), now);
+        }
         consumer.frame_bytes = frames.len();
-        Delivery { frames: frames.into(), sequences, again: pulled.again }
+        Delivery { frames: frames.into(), sequences, again: pulled.again, kept_back }
     }
 
     /// `None` if the channel has none, or this replica does not lead.

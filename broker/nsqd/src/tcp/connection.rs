@@ -2,8 +2,7 @@
 
 use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-use bytes::Buf;
-use nsq_protocol::{Decoder, frame, identify::Upgrade};
+use nsq_protocol::{Decoder, ErrorCode, frame, identify::Upgrade};
 use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout},
@@ -14,14 +13,15 @@ use super::{
     session::{Errand, Progress, Session},
     socket::{Socket, Transfer},
 };
-use crate::broker::Broker;
+use crate::{
+    broker::Broker,
+    capacity::{ALLOWANCE, Seat, Stalled},
+};
 
 /// A client is dropped when this heartbeat would be due and it has said nothing since the first.
 const SILENT_HEARTBEATS: u32 = 3;
 /// How often a client without heartbeats is looked at.
 const TIDY_INTERVAL: Duration = Duration::from_secs(30);
-/// A client that reads no replies is not listened to.
-const MAX_UNSENT_BYTES: usize = 8 << 20;
 /// How long consumers have to finish their messages when the broker stops.
 const FINISH_GRACE: Duration = Duration::from_secs(3);
 const FLUSH_LIMIT: Duration = Duration::from_secs(10);
@@ -34,15 +34,22 @@ struct Connection {
     ended: bool,
 }
 
-pub(super) async fn run(broker: Arc<Broker>, stream: TcpStream, address: SocketAddr) {
+pub(super) async fn run(broker: Arc<Broker>, stream: TcpStream, address: SocketAddr, _seat: Seat) {
     let mut connection = Connection {
-        socket: Socket::new(stream),
+        socket: Socket::new(stream, &broker.capacity),
         decoder: Decoder::default(),
         session: Session::new(broker.clone(), address),
         ended: false,
     };
     if let Err(error) = connection.serve(&broker).await {
-        return tracing::debug!(client = %address, %error, "a connection broke");
+        if !error.get_ref().is_some_and(|cause| cause.is::<Stalled>()) {
+            return tracing::debug!(client = %address, %error, "a connection broke");
+        }
+        tracing::warn!(client = %address, %error, "dropped a client");
+        if !connection.socket.output.is_empty() {
+            return;
+        }
+        frame::put_error(&mut connection.socket.output, &ErrorCode::TooSlow.because(error));
     }
     drop(connection.session);
     Box::pin(connection.socket.close()).await;
@@ -57,7 +64,12 @@ impl Connection {
         let (mut linger, mut wrote) = (Linger::default(), false);
         loop {
             let hungry = self.run_commands(broker).await?;
-            self.session.exchange(&mut self.socket.output);
+            let limit = self.socket.output_limit();
+            let (promised, wanted) = self.session.exchange(&mut self.socket.output, limit);
+            self.socket.promise_output(promised, wanted);
+            if wanted.is_some() && self.session.has_answered() {
+                self.socket.trust_to_read();
+            }
             if self.session.is_over(self.ended && hungry) {
                 return Ok(());
             }
@@ -75,7 +87,8 @@ impl Connection {
             tokio::select! {
                 biased;
                 () = &mut beat => {
-                    silent_beats += u32::from(interval.is_some() && !self.session.owes_replies());
+                    let waits_for_us = self.session.owes_replies() || self.socket.input.is_held_back();
+                    silent_beats += u32::from(interval.is_some() && !waits_for_us);
                     if silent_beats >= SILENT_HEARTBEATS {
                         return Err(io::ErrorKind::TimedOut.into());
                     }
@@ -95,6 +108,7 @@ impl Connection {
                         silent_beats = 0;
                         linger.heard();
                     }
+                    Transfer::Room => {}
                     Transfer::Ended => self.ended = true,
                 },
                 () = &mut stopping, if !self.session.is_leaving() => {
@@ -107,16 +121,22 @@ impl Connection {
 
     /// Runs the commands that have come. Returns whether more could be run if they came.
     async fn run_commands(&mut self, broker: &Broker) -> io::Result<bool> {
-        while self.socket.output.len() < MAX_UNSENT_BYTES {
+        while self.socket.takes_replies() {
             let Socket { input, output, .. } = &mut self.socket;
-            let (consumed, progress) = self.session.run(&mut self.decoder, input, output);
-            input.advance(consumed);
+            let (consumed, progress) = self.session.run(&mut self.decoder, &input.bytes, output);
+            input.consume(consumed, self.session.unanswered_bytes());
             match progress {
-                Progress::NeedsInput => return Ok(true),
-                Progress::Blocked => break,
+                Progress::NeedsInput => {
+                    if input.bytes.len() >= ALLOWANCE {
+                        input.command_bytes = Decoder::declared_size(&input.bytes, &broker.limits);
+                    }
+                    return Ok(true);
+                }
+                Progress::Blocked => return Ok(false),
                 Progress::Awaits(errand) => Box::pin(self.run_errand(*errand, broker)).await?,
             }
         }
+        self.socket.input.consume(0, self.session.unanswered_bytes());
         Ok(false)
     }
 

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt, BufReader, copy, sink},
     net::TcpStream,
@@ -25,7 +25,8 @@ pub(super) enum Stream {
     Plain(TcpStream),
     Tls {
         stream: Box<TlsStream<BufReader<TcpStream>>>,
-        unflushed: bool,
+        /// About how much TLS holds that the socket had no room for.
+        unflushed: usize,
     },
     /// A handshake is under way, or has failed.
     Taken,
@@ -36,7 +37,7 @@ impl Stream {
         let Self::Plain(plain) = std::mem::replace(self, Self::Taken) else { return Err(gone()) };
         let mut stream = tls.accept(BufReader::with_capacity(TLS_READ_BYTES, plain)).await?;
         stream.get_mut().1.set_buffer_limit(None);
-        *self = Self::Tls { stream: Box::new(stream), unflushed: false };
+        *self = Self::Tls { stream: Box::new(stream), unflushed: 0 };
         Ok(())
     }
 
@@ -57,14 +58,21 @@ impl Stream {
         rustix::io::ioctl_fionread(socket).is_ok_and(|bytes| bytes > 0)
     }
 
-    /// Reads about `wanted` bytes at most. 0 is the end.
+    /// Reads about `wanted` bytes at most, and never more than `room`. 0 is the end.
     pub fn poll_read(
         &mut self,
         context: &mut Context<'_>,
         into: &mut BytesMut,
         wanted: usize,
+        room: usize,
     ) -> Poll<io::Result<usize>> {
+        // An idle client needs no buffer.
+        if let Self::Plain(stream) = self {
+            ready!(stream.poll_read_ready(context))?;
+        }
+        let wanted = wanted.min(room);
         into.reserve(wanted);
+        let into = &mut into.limit(room);
         let stream = match self {
             Self::Plain(stream) => return poll_read_buf(Pin::new(stream), context, into),
             Self::Tls { stream, .. } => stream,
@@ -98,7 +106,7 @@ impl Stream {
             Self::Tls { stream, unflushed } => {
                 let bytes = &bytes[..bytes.len().min(TLS_WRITE_BYTES)];
                 let count = ready!(Pin::new(&mut **stream).poll_write(context, bytes));
-                *unflushed = stream.get_ref().1.wants_write();
+                *unflushed = if stream.get_ref().1.wants_write() { bytes.len() } else { 0 };
                 Poll::Ready(count)
             }
             Self::Taken => Poll::Ready(Err(gone())),
@@ -107,13 +115,20 @@ impl Stream {
 
     /// Whether TLS holds bytes that the socket had no room for.
     pub fn is_unflushed(&self) -> bool {
-        matches!(self, Self::Tls { unflushed: true, .. })
+        self.unflushed_bytes() > 0
+    }
+
+    pub fn unflushed_bytes(&self) -> usize {
+        match self {
+            Self::Tls { unflushed, .. } => *unflushed,
+            _ => 0,
+        }
     }
 
     pub fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         if let Self::Tls { stream, unflushed } = self {
             ready!(Pin::new(&mut **stream).poll_flush(context))?;
-            *unflushed = false;
+            *unflushed = 0;
         }
         Poll::Ready(Ok(()))
     }

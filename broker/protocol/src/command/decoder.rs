@@ -85,6 +85,15 @@ impl Decoder {
         Ok(decoded.map(|(command, body_bytes)| (command, line_bytes + body_bytes)))
     }
 
+    /// The most bytes that the incomplete command at the start of `input` can take, by its own word.
+    pub fn declared_size(input: &[u8], limits: &Limits) -> usize {
+        let head = memchr::memchr(b'\n', input).map_or(MAX_LINE_BYTES, |end| end + 1) + 4;
+        let declared = length_at(input, head - 4).and_then(|size| usize::try_from(size).ok());
+        // A batch may be longer than it says.
+        let size = declared.map(|size| head + size).filter(|size| *size > input.len());
+        size.unwrap_or(head + limits.max_body_size.max(limits.max_msg_size))
+    }
+
     fn greet(&mut self, input: &[u8]) -> Decoded<'static> {
         match input.get(..MAGIC.len()) {
             None => Ok(None),
@@ -276,6 +285,14 @@ mod tests {
             let input = [command, b"NOP\n"].concat();
             assert_eq!(decoder.decode(&input, &SMALL).unwrap().unwrap().1, command.len());
         }
+    }
+
+    #[test]
+    fn a_declared_size_is_believed_until_it_is_passed() {
+        let size = |input: &[u8]| Decoder::declared_size(input, &SMALL);
+        assert_eq!(size(b"PUB t\n\0\0\0\x09abc"), 19);
+        assert_eq!(size(b"PUB t\n\0\0"), 50);
+        assert_eq!(size(b"MPUB t\n\0\0\0\x01\0\0\0\x02"), 51);
     }
 
     #[test]

@@ -6,7 +6,7 @@
 use nsq_partition::Budget;
 use nsq_protocol::{Answer, MessageId, frame};
 
-use super::Subscription;
+use super::{Subscription, memory::Round};
 use crate::{
     door::{
         feed::{Feed, Phase},
@@ -14,10 +14,6 @@ use crate::{
     },
     peer::{Delivery, FeedEvent},
 };
-
-/// How much is asked for at once, and how much may wait for the socket when more is asked for.
-const ROUND_BYTES: usize = 256 << 10;
-const LEAST_PULL_BYTES: usize = 16 << 10;
 
 impl Subscription {
     /// A feed, for adding to what it will send.
@@ -57,9 +53,7 @@ impl Subscription {
     pub fn exchange(&mut self, out: &mut Vec<u8>) {
         self.read_letters(out);
         loop {
-            if out.len() < ROUND_BYTES {
-                self.pull_round();
-            }
+            self.pull_round(out.len());
             if self.speaking.is_empty() {
                 return;
             }
@@ -76,16 +70,21 @@ impl Subscription {
         self.counts.ready.saturating_sub(self.counts.in_flight + self.asked)
     }
 
-    fn pull_round(&mut self) {
-        let mut turns =
-            (self.due.len() as u32).min(self.room()).min((ROUND_BYTES / LEAST_PULL_BYTES) as u32);
-        let bytes = ROUND_BYTES as i64 / i64::from(turns.max(1));
-        while let Some(index) = self.due.pop_front_if(|_| turns > 0) {
-            let messages = self.room().div_ceil(turns);
-            self.speaker(index).pull(Budget { messages, bytes });
-            self.asked += messages;
-            turns -= 1;
+    fn pull_round(&mut self, unsent: usize) {
+        let round = self.memory.round((self.due.len() as u32).min(self.room()), unsent);
+        let Some(Round { mut pulls, bytes, largest_message }) = round else { return };
+        while let Some(index) = self.due.pop_front_if(|_| pulls > 0) {
+            let budget = Budget { messages: self.room().div_ceil(pulls), bytes: bytes as i64 };
+            self.memory.promised += self.speaker(index).pull(budget, largest_message);
+            self.asked += budget.messages;
+            pulls -= 1;
         }
+    }
+
+    /// The size of a message that only the lack of memory keeps from the client.
+    pub fn kept_back(&self) -> Option<usize> {
+        let waits = self.memory.promised == 0 && !self.due.is_empty() && self.room() > 0;
+        Some(self.memory.kept_back).filter(|bytes| *bytes > 0 && waits)
     }
 
     pub(super) fn read_letters(&mut self, out: &mut Vec<u8>) {
@@ -104,11 +103,11 @@ impl Subscription {
                     self.feeds[index as usize].turned_down = false;
                     self.make_due(index);
                 }
-                FeedEvent::Waiting(()) if self.room() > 0 && out.len() < ROUND_BYTES => {
+                FeedEvent::Waiting(()) if self.memory.round(self.room(), out.len()).is_some() => {
                     self.make_due(index)
                 }
                 // Pulling nothing lets the leader turn to its next consumer.
-                FeedEvent::Waiting(()) => self.speaker(index).pull(Budget::default()),
+                FeedEvent::Waiting(()) => _ = self.speaker(index).pull(Budget::default(), 0),
                 FeedEvent::Delivered(delivery) => self.deliver(index, delivery, out),
                 FeedEvent::Expired(it) => {
                     self.change_held(index, |feed| feed.expire(&it.sequences))
@@ -138,11 +137,15 @@ impl Subscription {
     fn deliver(
         &mut self,
         index: u32,
-        Delivery { mut frames, sequences, again }: Delivery,
+        Delivery { mut frames, sequences, again, kept_back }: Delivery,
         out: &mut Vec<u8>,
     ) {
-        if let Some(Phase::Pulling { asked }) = self.feeds[index as usize].phase() {
+        if let Some(Phase::Pulling { asked, bytes }) = self.feeds[index as usize].phase() {
             self.asked -= asked;
+            self.memory.promised -= bytes;
+            if asked > 0 {
+                self.memory.answered(kept_back as usize);
+            }
         }
         // RDY may have been lowered since the pull.
         let room = self.counts.ready.saturating_sub(self.counts.in_flight) as usize;

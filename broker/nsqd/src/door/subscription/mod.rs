@@ -1,6 +1,7 @@
 //! One consumer, served from all partitions of a topic on one RDY budget.
 
 mod flow;
+mod memory;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -12,6 +13,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
+use self::memory::PullMemory;
 use super::{
     Backoff, ClientCounts, Interest, PATIENCE, Refused,
     feed::{Feed, Phase},
@@ -42,6 +44,7 @@ pub struct Subscription {
     backoff: Backoff,
     /// A leader wants the client to connect again.
     dismissed: bool,
+    pub memory: PullMemory,
     pub counts: ClientCounts,
     /// How the leaders will hear of its end.
     pub departure: Departure,
@@ -104,6 +107,7 @@ impl Subscription {
             retry_at: Some(Instant::now()),
             backoff: Backoff::default(),
             dismissed: false,
+            memory: PullMemory::default(),
             counts: ClientCounts::default(),
             departure: Departure::Left,
         })
@@ -199,7 +203,10 @@ impl Subscription {
 
     fn detach(&mut self, index: u32, departure: Option<Departure>) {
         match self.feeds[index as usize].phase() {
-            Some(Phase::Pulling { asked }) => self.asked -= asked,
+            Some(Phase::Pulling { asked, bytes }) => {
+                self.asked -= asked;
+                self.memory.promised -= bytes;
+            }
             Some(Phase::Due) => self.due.retain(|due| *due != index),
             _ => {}
         }

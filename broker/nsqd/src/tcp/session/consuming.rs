@@ -84,6 +84,11 @@ impl Session {
         }
     }
 
+    pub fn has_answered(&self) -> bool {
+        let counts = self.consumer.as_ref().map(|it| it.subscription.counts).unwrap_or_default();
+        counts.finishes + counts.requeues > 0
+    }
+
     fn has_several_partitions(&self, client: &Client) -> bool {
         self.broker.topic(&client.topic).is_ok_and(|it| it.partitions.len() > 1)
     }
@@ -122,14 +127,16 @@ impl Session {
         }))
     }
 
-    /// Passes the client's answers on, and adds the messages that it has room for to `out`.
-    pub fn exchange(&mut self, out: &mut Vec<u8>) {
-        if let Some(consumer) =
-            self.consumer.as_mut().filter(|_| self.fault.is_none() && !self.over)
-        {
-            consumer.subscription.exchange(out);
-            *consumer.listed.counts.lock() = consumer.subscription.counts;
-        }
+    /// Passes the client's answers on, and adds the messages that it has room for to `out`, which
+    /// with the pulls under way stays within `limit`. Returns how much those may bring, and the
+    /// size of a message that the limit keeps back.
+    pub fn exchange(&mut self, out: &mut Vec<u8>, limit: Option<usize>) -> (usize, Option<usize>) {
+        let consumer = self.consumer.as_deref_mut().filter(|_| self.fault.is_none() && !self.over);
+        let Some(Consumer { subscription, listed, .. }) = consumer else { return (0, None) };
+        subscription.memory.limit = limit;
+        subscription.exchange(out);
+        *listed.counts.lock() = subscription.counts;
+        (subscription.memory.promised, subscription.kept_back())
     }
 }
 

@@ -22,7 +22,7 @@ use self::{
     access::Credentials,
     consuming::Consumer,
     errors::{Fault, misplaced},
-    publishing::{Batch, Replies},
+    publishing::{Batch, Tag},
 };
 use super::Producer;
 use crate::{
@@ -48,7 +48,7 @@ pub(super) enum Errand {
 }
 
 pub(super) enum Event {
-    Published(Option<Replies>, Result<Receipt, Refused>),
+    Published(Tag, Result<Receipt, Refused>),
     Feeds(Result<(), Refused>),
 }
 
@@ -59,8 +59,9 @@ pub(super) struct Session {
     identity: Identity,
     credentials: Option<Box<Credentials>>,
     batch: Option<Batch>,
-    /// The last parcel of each batch carries its replies.
-    publisher: Publisher<Option<Replies>>,
+    publisher: Publisher<Tag>,
+    /// Of the parcels in the publisher.
+    unanswered_bytes: usize,
     /// Of an earlier parcel of the batch that will be answered next.
     refusal: Option<Box<Refused>>,
     producer: Option<Arc<Producer>>,
@@ -81,6 +82,7 @@ impl Session {
             credentials: None,
             batch: None,
             publisher: Publisher::new(broker.clone()),
+            unanswered_bytes: 0,
             refusal: None,
             producer: None,
             consumer: None,
@@ -97,6 +99,10 @@ impl Session {
 
     pub fn owes_replies(&self) -> bool {
         self.batch.is_some() || !self.publisher.is_idle()
+    }
+
+    pub fn unanswered_bytes(&self) -> usize {
+        self.unanswered_bytes
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -266,14 +272,14 @@ impl Session {
         };
         tokio::select! {
             biased;
-            (replies, outcome) = self.publisher.next(), if !self.publisher.is_idle() => Event::Published(replies, outcome),
+            (tag, outcome) = self.publisher.next(), if !self.publisher.is_idle() => Event::Published(tag, outcome),
             changed = feeds => Event::Feeds(changed),
         }
     }
 
     pub fn handle(&mut self, event: Event, out: &mut Vec<u8>) {
         match event {
-            Event::Published(replies, outcome) => self.reply(replies, outcome, out),
+            Event::Published(tag, outcome) => self.reply(tag, outcome, out),
             Event::Feeds(outcome) => self.review_subscription(outcome),
         }
     }

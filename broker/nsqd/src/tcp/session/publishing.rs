@@ -32,8 +32,14 @@ struct Kind {
     wants_receipts: bool,
 }
 
+/// Comes back with a parcel's outcome. The last parcel of each batch carries its replies.
+pub struct Tag {
+    bytes: usize,
+    replies: Option<Replies>,
+}
+
 /// What a batch owes the client.
-pub struct Replies {
+struct Replies {
     kind: Kind,
     topic: TopicName,
     commands: u32,
@@ -192,19 +198,26 @@ impl Session {
             Load::Packed(packer) => {
                 let mut parcels = packer.finish();
                 let last = parcels.pop().expect("a batch has a message");
-                parcels.into_iter().for_each(|parcel| self.publisher.push(parcel, None));
+                parcels.into_iter().for_each(|parcel| self.send(parcel, None));
                 last
             }
         };
-        self.publisher.push(last, Some(replies));
+        self.send(last, Some(replies));
+    }
+
+    fn send(&mut self, parcel: Parcel, replies: Option<Replies>) {
+        let bytes = parcel.draft.payload.len();
+        self.unanswered_bytes += bytes;
+        self.publisher.push(parcel, Tag { bytes, replies });
     }
 
     pub(super) fn reply(
         &mut self,
-        replies: Option<Replies>,
+        Tag { bytes, replies }: Tag,
         outcome: Result<Receipt, Refused>,
         out: &mut Vec<u8>,
     ) {
+        self.unanswered_bytes -= bytes;
         let outcome = self.refusal.take().map_or(outcome, |earlier| Err(*earlier));
         let Some(Replies { kind, topic, commands, messages, shares }) = replies else {
             self.refusal = outcome.err().map(Box::new);
