@@ -105,6 +105,8 @@ impl Keeper {
 
     async fn live(&mut self, host: Arc<Host>) -> End {
         let born = Instant::now();
+        // The last life may have ended on a full disk, which this one must not wait to find out.
+        host.tidy(self.broker.links.own_disk(), false);
         self.broker.replicas.insert(host.clone());
         let end = tokio::select! {
             () = host.drive() => End::Failed,
@@ -146,6 +148,8 @@ impl Keeper {
     }
 
     async fn back_off(&mut self) {
+        // Another program may have filled the disk since it was measured.
+        self.broker.space.changed.notify_one();
         sleep(self.pause).await;
         self.pause = (2 * self.pause).min(MAX_PAUSE);
     }
