@@ -5,6 +5,7 @@
 
 mod batch;
 mod error;
+pub mod fs;
 mod log;
 mod message;
 mod position;

@@ -5,16 +5,17 @@
 //! and share the next sync.
 
 use std::{
-    fs::{self, File},
     io,
-    os::unix::fs::FileExt,
     path::PathBuf,
     sync::{Arc, Mutex},
 };
 
-use rustix::fs::{Advice, fadvise};
-
-use crate::{LogError, Offset, Reader, Run, Segment, error::At, sync_directory};
+use crate::{
+    LogError, Offset, Reader, Run, Segment,
+    error::At,
+    fs::{self, File},
+    sync_directory,
+};
 
 #[derive(Debug)]
 pub struct Log {
@@ -221,7 +222,7 @@ impl SyncJob {
         *failed = false;
         drop(failed);
         for complete in self.files.iter().rev().skip(1).filter(|_| self.evicts) {
-            fadvise(complete, 0, None, Advice::DontNeed).ok();
+            complete.evict();
         }
         Ok(Synced(self))
     }

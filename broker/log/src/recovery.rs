@@ -5,9 +5,7 @@
 //! ones they are left in place under a `Gap` header, and everything after them stays readable.
 
 use std::{
-    fs,
     ops::Range,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -15,6 +13,7 @@ use crate::{
     HEADER_BYTES, Header, Kind, Log, LogError, Offset, Segment,
     batch::{Check, check},
     error::At,
+    fs::{self, File, Mode},
     segment::preamble,
     sync_directory,
 };
@@ -92,10 +91,10 @@ impl Inspection {
         bad: Offset,
     ) -> Result<Option<Offset>, LogError> {
         let path = segment.path(&self.directory);
-        let mut bytes = vec![0; (segment.end - bad) as usize];
-        fs::File::open(&path)
+        let mut bytes = Vec::new();
+        File::open(&path, Mode::Read)
             .at(&path)?
-            .read_exact_at(&mut bytes, segment.file_position(bad))
+            .read_onto(&mut bytes, segment.file_position(bad), (segment.end - bad) as usize)
             .at(&path)?;
         // A sound header with too little behind it is a cut-short write. Its payload is not
         // searched, because a message body may be made to look like a batch.
@@ -134,10 +133,10 @@ impl Inspection {
             }
             segment.resize(end, directory)?;
             let path = segment.path(directory);
-            let file = fs::File::options().read(true).write(true).open(&path).at(&path)?;
+            let mut file = File::open(&path, Mode::Write).at(&path)?;
             file.write_all_at(&preamble(None), 0).at(&path)?;
             for (gap, next) in gaps {
-                bridge(&file, segment, gap.start.max(within.start)..gap.end.min(end), next)
+                bridge(&mut file, segment, gap.start.max(within.start)..gap.end.min(end), next)
                     .at(&path)?;
             }
             file.sync_data().syncing(&path)?;
@@ -150,7 +149,7 @@ impl Inspection {
 
 /// Turns `gap` into `Gap` batches whose payloads are the bytes already there.
 fn bridge(
-    file: &fs::File,
+    file: &mut File,
     segment: &Segment,
     gap: Range<Offset>,
     next: &Header,
@@ -160,8 +159,8 @@ fn bridge(
         let left = gap.end - offset;
         let size = if left > 2 * MAX_GAP_BYTES { MAX_GAP_BYTES } else { left };
         let position = segment.file_position(offset);
-        let mut payload = vec![0; (size as usize).saturating_sub(HEADER_BYTES)];
-        file.read_exact_at(&mut payload, position + HEADER_BYTES as u64)?;
+        let (mut payload, count) = (Vec::new(), (size as usize).saturating_sub(HEADER_BYTES));
+        file.read_onto(&mut payload, position + HEADER_BYTES as u64, count)?;
         let starts_segment = offset == segment.start;
         let header = Header {
             offset,

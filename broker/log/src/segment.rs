@@ -3,17 +3,13 @@
 //! A file is named after the offset of its first batch. It ends in `.open` until it is complete
 //! and synced, then in `.log`; so after a crash only the `.open` files need checking.
 
-use std::{
-    fs::{self, File},
-    io::{Read, Seek, SeekFrom},
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use crate::{
     LogError, Offset, Run, Timestamp,
     batch::{Check, check},
     error::At,
+    fs::{self, File, Mode},
 };
 
 const MAGIC: &[u8; 8] = b"NSQDLOG\n";
@@ -52,8 +48,8 @@ impl Segment {
     /// The segments in a directory, oldest first. Their batches are not checked.
     pub(crate) fn list(directory: &Path) -> Result<Vec<Self>, LogError> {
         let mut segments = Vec::new();
-        for entry in fs::read_dir(directory).at(directory)? {
-            segments.extend(Self::find(&entry.at(directory)?.path())?);
+        for path in fs::list(directory).at(directory)? {
+            segments.extend(Self::find(&path)?);
         }
         segments.sort_by_key(|segment| segment.start);
         Ok(segments)
@@ -64,10 +60,10 @@ impl Segment {
         let name = path.file_name().and_then(|name| name.to_str()?.split_once('.'));
         let Some((start, extension @ ("log" | "open"))) = name else { return Ok(None) };
         let Ok(start) = start.parse().map(Offset) else { return Ok(None) };
-        let file = File::open(path).at(path)?;
-        let size = file.metadata().at(path)?.len();
+        let mut file = File::open(path, Mode::Read).at(path)?;
+        let size = file.size().at(path)?;
         let mut head = Vec::new();
-        file.take(PREAMBLE_BYTES + crate::HEADER_BYTES as u64).read_to_end(&mut head).at(path)?;
+        file.read_onto(&mut head, 0, PREAMBLE_BYTES as usize + crate::HEADER_BYTES).at(path)?;
         let (found, first_batch) = head.split_at(head.len().min(PREAMBLE_BYTES as usize));
         if let Some(version) =
             found.get(8..).and_then(<[u8]>::first_chunk).map(|v| u32::from_le_bytes(*v))
@@ -86,12 +82,12 @@ impl Segment {
 
     pub(crate) fn open_for_writing(&self, directory: &Path) -> Result<File, LogError> {
         let path = self.path(directory);
-        File::options().write(true).open(&path).at(&path)
+        File::open(&path, Mode::Write).at(&path)
     }
 
     pub(crate) fn create(&self, directory: &Path) -> Result<File, LogError> {
         let path = self.path(directory);
-        let file = File::create_new(&path).at(&path)?;
+        let file = File::open(&path, Mode::CreateNew).at(&path)?;
         file.write_all_at(&preamble(None), 0).at(&path)?;
         Ok(file)
     }
@@ -100,7 +96,7 @@ impl Segment {
         let old = self.path(directory);
         let renamed = Self { sealed, ..*self };
         if sealed != self.sealed {
-            fs::rename(&old, renamed.path(directory)).at(&old)?;
+            fs::rename(&old, &renamed.path(directory)).at(&old)?;
         }
         *self = renamed;
         Ok(())
@@ -118,7 +114,7 @@ impl Segment {
 
     pub(crate) fn reader(&self, offset: Offset, directory: &Path) -> Result<Reader, LogError> {
         let path = self.path(directory);
-        match File::open(&path) {
+        match File::open(&path, Mode::Read) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 Err(LogError::Damaged { path, offset })
             }
@@ -128,7 +124,7 @@ impl Segment {
 }
 
 pub fn sync_directory(directory: &Path) -> Result<(), LogError> {
-    File::open(directory).at(directory)?.sync_all().syncing(directory)
+    fs::sync_directory(directory)
 }
 
 /// Reads on from one offset within a segment. It blocks, but needs no access to the log.
@@ -148,7 +144,6 @@ impl Reader {
             return Ok(None);
         }
         let mut bytes = Vec::new();
-        self.file.seek(SeekFrom::Start(self.segment.file_position(self.offset))).at(&self.path)?;
         self.fill(&mut bytes, max_bytes.max(crate::HEADER_BYTES).min(available))?;
         if let Check::Needs(size) = check(&bytes, self.offset) {
             self.fill(&mut bytes, size.min(available))?;
@@ -162,8 +157,7 @@ impl Reader {
     }
 
     fn fill(&mut self, bytes: &mut Vec<u8>, size: usize) -> Result<(), LogError> {
-        let missing = size - bytes.len();
-        bytes.reserve_exact(missing);
-        (&self.file).take(missing as u64).read_to_end(bytes).at(&self.path).map(drop)
+        let position = self.segment.file_position(self.offset) + bytes.len() as u64;
+        self.file.read_onto(bytes, position, size - bytes.len()).at(&self.path)
     }
 }

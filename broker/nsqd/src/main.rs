@@ -7,7 +7,6 @@ mod auth;
 mod broker;
 mod capacity;
 mod clock;
-mod data;
 mod door;
 mod http;
 mod logging;
@@ -20,6 +19,8 @@ mod tcp;
 mod tls;
 
 use std::process::ExitCode;
+
+use nsq_data as data;
 
 use crate::options::Options;
 

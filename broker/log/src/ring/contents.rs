@@ -2,8 +2,7 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    fs, io,
-    os::unix::fs::FileExt,
+    io,
     path::Path,
 };
 
@@ -11,7 +10,13 @@ use super::{
     RingKey,
     page::{FORMAT_VERSION, PAGE_BYTES, Page, entries},
 };
-use crate::{Header, LogError, Run, Segment, error::At, segment::preamble, sync_directory};
+use crate::{
+    Header, LogError, Run, Segment,
+    error::At,
+    fs::{self, File, Mode},
+    segment::preamble,
+    sync_directory,
+};
 
 #[derive(Debug, Default)]
 pub struct RingContents {
@@ -71,8 +76,7 @@ impl RingContents {
                 let file = match files.entry(path.clone()) {
                     Entry::Occupied(open) => open.into_mut(),
                     Entry::Vacant(unopened) => {
-                        let mut options = fs::File::options();
-                        let file = options.write(true).create(true).open(&path).at(&path)?;
+                        let file = File::open(&path, Mode::Create).at(&path)?;
                         file.write_all_at(&preamble(None), 0).at(&path)?;
                         unopened.insert(file)
                     }

@@ -11,15 +11,18 @@ mod page;
 
 use std::{
     collections::VecDeque,
-    fs::File,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 pub use self::contents::RingContents;
 use self::page::{PAGE_BYTES, Pages};
-use crate::{LogError, Run, error::At, sync_directory};
+use crate::{
+    LogError, Run,
+    error::At,
+    fs::{File, Mode},
+    sync_directory,
+};
 
 /// The ring is freed in this many parts.
 const STRETCHES: u64 = 4;
@@ -63,8 +66,8 @@ pub struct Ring {
 impl Ring {
     /// Empties the file. What it held must have been restored.
     pub fn create(path: &Path, bytes: u64) -> Result<Self, LogError> {
-        let file = File::create(path).at(path)?;
-        file.sync_all().syncing(path)?;
+        let file = File::open(path, Mode::Replace).at(path)?;
+        file.sync_data().syncing(path)?;
         sync_directory(path.parent().expect("a file is in a directory"))?;
         Ok(Self {
             file,

@@ -1,12 +1,12 @@
 //! Small JSON files that carry a format version and are replaced in one durable step.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    path::Path,
-};
+use std::{io, path::Path};
 
-use nsq_log::{LogError, sync_directory};
+use nsq_log::{
+    LogError,
+    fs::{self, File, Mode},
+    sync_directory,
+};
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -38,8 +38,8 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, DataError> {
 pub fn write(path: &Path, value: &impl Serialize) -> Result<(), DataError> {
     let text = serde_json::to_string(&Versioned { format: FORMAT, value }).expect("plain fields");
     let draft = path.with_extension("new");
-    let mut file = File::create(&draft).at(&draft)?;
-    file.write_all((text + "\n").as_bytes()).and_then(|()| file.sync_data()).at(&draft)?;
+    let file = File::open(&draft, Mode::Replace).at(&draft)?;
+    file.write_all_at((text + "\n").as_bytes(), 0).and_then(|()| file.sync_data()).at(&draft)?;
     fs::rename(&draft, path).at(path)?;
     Ok(sync_directory(path.parent().expect("a file is in a directory"))?)
 }

@@ -4,24 +4,27 @@
 //! changes, durably and before any repair, so they can never pass for the copy that was named.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::LazyLock,
 };
 
 use nsq_cluster::{CopyId, TopicName};
-use nsq_log::{Offset, RingKey, sync_directory};
+use nsq_log::{Offset, RingKey, fs, sync_directory};
 use serde::{Deserialize, Serialize};
 
-use super::{At, DataError, record};
+use super::{At, DataError, random_id, record};
 
 const FILE_NAME: &str = "copy.json";
 
 /// Differs after every restart of the machine. Where the kernel has none, every start counts as one.
 static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
         .map_or_else(|_| format!("{:032x}", rand::random::<u128>()), |id| id.trim().to_owned())
 });
+
+fn boot_id() -> String {
+    fs::on_mounted(|system| system.boot_id()).unwrap_or_else(|| BOOT_ID.clone())
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct CopyRecord {
@@ -58,7 +61,7 @@ impl CopyFile {
     /// Makes the directory if there is none.
     pub fn open(directory: &Path, topic: &TopicName) -> Result<Self, DataError> {
         let Some(mut file) = Self::find(directory)? else { return Self::create(directory, topic) };
-        if file.record.unsynced_in_boot.as_ref().is_some_and(|boot| *boot != *BOOT_ID) {
+        if file.record.unsynced_in_boot.as_ref().is_some_and(|boot| *boot != boot_id()) {
             tracing::warn!(%topic, "the machine restarted while this copy held unsynced messages");
             file.change(|record| {
                 record.id.generation += 1;
@@ -69,7 +72,7 @@ impl CopyFile {
     }
 
     fn create(directory: &Path, topic: &TopicName) -> Result<Self, DataError> {
-        let id = CopyId { directory: rand::random(), generation: 0 };
+        let id = CopyId { directory: random_id(), generation: 0 };
         let record = CopyRecord {
             topic: topic.clone(),
             id,
@@ -118,7 +121,7 @@ impl CopyFile {
 
     /// Call with `true` before acknowledging unsynced data, and with `false` only after a full sync.
     pub fn set_unsynced(&mut self, unsynced: bool) -> Result<(), DataError> {
-        self.change(|record| record.unsynced_in_boot = unsynced.then(|| BOOT_ID.clone()))
+        self.change(|record| record.unsynced_in_boot = unsynced.then(boot_id))
     }
 
     fn change(&mut self, change: impl FnOnce(&mut CopyRecord)) -> Result<(), DataError> {
@@ -134,6 +137,8 @@ impl CopyFile {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn open(directory: &Path) -> CopyFile {

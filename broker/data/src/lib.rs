@@ -17,20 +17,24 @@ mod record;
 mod space;
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::TryLockError,
     io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use nsq_cluster::{BrokerId, PartitionId};
-use nsq_log::{Offset, Ring, RingContents, sync_directory};
+use nsq_log::{
+    Offset, Ring, RingContents,
+    fs::{self, File, Mode},
+    sync_directory,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     ahead::RingJob,
     error::DataError,
-    local_log::{Chore, LocalLog},
+    local_log::{Chore, Done, LocalLog},
     space::{DiskReport, Space},
 };
 use self::{copy::CopyFile, error::At};
@@ -54,12 +58,12 @@ pub struct DataDirectory {
 impl DataDirectory {
     pub fn lock(root: &Path) -> Result<Self, DataError> {
         let partitions = root.join("partitions");
-        if !partitions.is_dir() {
+        if fs::list(&partitions).is_err() {
             fs::create_dir_all(&partitions).at(root)?;
             sync_directory(root)?;
             sync_directory(&root.join(".."))?;
         }
-        let lock = File::create(root.join("lock")).at(root)?;
+        let lock = File::open(&root.join("lock"), Mode::Replace).at(root)?;
         match lock.try_lock() {
             Ok(()) => {
                 Ok(Self { root: root.to_owned(), ring: root.join("ring").into(), _lock: lock })
@@ -116,8 +120,7 @@ impl DataDirectory {
     pub fn replicas(&self) -> Result<Vec<PartitionId>, DataError> {
         let partitions = self.root.join("partitions");
         let mut found = Vec::new();
-        for entry in fs::read_dir(&partitions).at(&partitions)? {
-            let path = entry.at(&partitions)?.path();
+        for path in fs::list(&partitions).at(&partitions)? {
             if path.extension().is_some_and(|extension| extension == DELETED) {
                 fs::remove_dir_all(&path).at(&path)?;
             }
@@ -128,7 +131,7 @@ impl DataDirectory {
 
     pub fn delete_replica(&self, partition: PartitionId) -> Result<(), DataError> {
         let path = self.replica_path(partition);
-        let deleted = path.with_extension(format!("{:x}.{DELETED}", rand::random::<u32>()));
+        let deleted = path.with_extension(format!("{:x}.{DELETED}", random_id()));
         match fs::rename(&path, &deleted) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             renamed => renamed.at(&path)?,
@@ -136,6 +139,10 @@ impl DataDirectory {
         sync_directory(&self.root.join("partitions"))?;
         fs::remove_dir_all(&deleted).at(&deleted)
     }
+}
+
+fn random_id() -> u64 {
+    fs::on_mounted(|system| system.random_id()).unwrap_or_else(rand::random)
 }
 
 fn partition_at(path: &Path) -> Option<PartitionId> {

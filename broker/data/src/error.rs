@@ -21,7 +21,7 @@ pub enum DataError {
     Foreign { path: PathBuf, found: String, ours: String },
 }
 
-pub(super) trait At<T> {
+pub(crate) trait At<T> {
     fn at(self, path: &Path) -> Result<T, DataError>;
 }
 
