@@ -83,6 +83,7 @@ fn starts(call: &Call<'_>, topic: &Topic) -> Result<Vec<(u32, PeekFrom)>, Failur
     let from = match (call.filled("from"), since, call.filled("cursor")) {
         (None | Some("oldest"), None, None) => PeekFrom::Sequence(Sequence(0)),
         (Some("newest"), None, None) => PeekFrom::Newest,
+        (Some("end"), None, None) => PeekFrom::End,
         (None, Some(seconds), None) => {
             PeekFrom::Time(Timestamp(0).after(Duration::from_secs(seconds)))
         }
@@ -92,7 +93,7 @@ fn starts(call: &Call<'_>, topic: &Topic) -> Result<Vec<(u32, PeekFrom)>, Failur
             // For partitions that have been added since.
             PeekFrom::Sequence(Sequence(0))
         }
-        _ => return Err(invalid("give one of from=oldest, from=newest, since and cursor")),
+        _ => return Err(invalid("give one of from (oldest, newest or end), since, id and cursor")),
     };
     let all = 0..topic.config.partitions;
     let chosen = call.partition_of(topic)?.map_or(all, |index| index..index + 1);

@@ -47,6 +47,7 @@ fn differences(view: &View) -> Vec<Value> {
                         "replicas": partition.in_sync().collect::<Vec<_>>(),
                     },
                     "to": goal,
+                    "waits_for": goal.replicas.iter().filter(|it| !view.is_live(it)).collect::<Vec<_>>(),
                 }));
             }
         }

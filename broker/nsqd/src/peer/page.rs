@@ -26,6 +26,7 @@ pub enum PeekFrom {
     Sequence(Sequence),
     Time(Timestamp),
     Newest,
+    End,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ impl Host {
                 let found = self.clone().find(Target::Time(time), |_, it| it.sequence).await?;
                 found.unwrap_or_else(|end| end.sequence)
             }
+            PeekFrom::End => self.look_up(Target::End)?.1.sequence,
             PeekFrom::Newest => {
                 Sequence(self.look_up(Target::End)?.1.sequence - Sequence(wanted.limit as u64))
             }
@@ -37,25 +38,29 @@ impl Host {
         end: Position,
     ) -> Option<Page> {
         let stretch = outline.stretch.start..outline.stretch.end.min(end.sequence);
-        let first = self.scan(start..end.offset, |_, message| match message.sequence {
-            sequence if sequence >= stretch.start => ControlFlow::Break(sequence),
-            _ => ControlFlow::Continue(()),
+        // Those who follow a topic mostly ask at its end, which takes no reading.
+        let start = if stretch.is_empty() { end.offset } else { start };
+        let first = self.scan(start..end.offset, |batch, message| match message.sequence {
+            sequence if sequence < stretch.start => ControlFlow::Continue(()),
+            sequence => ControlFlow::Break(Position { sequence, offset: batch.header.offset }),
         })?;
+        let first = first.unwrap_or(end);
         let mut sheet = Sheet { wanted, outline, messages: VecDeque::new(), bytes: 0 };
-        let mut stopped_at = self.add_strays(&mut sheet, first.unwrap_or(end.sequence))?;
+        let mut stopped_at = self.add_strays(&mut sheet, first.sequence)?;
         if stopped_at.is_none() {
-            stopped_at = self.scan(start..end.offset, |_, message| match message.sequence {
-                sequence if sequence < stretch.start => ControlFlow::Continue(()),
-                sequence if sequence >= stretch.end || sheet.is_full() => {
-                    ControlFlow::Break(sequence)
-                }
-                _ => {
-                    if outline.includes(message) {
-                        sheet.add(message);
+            stopped_at =
+                self.scan(first.offset..end.offset, |_, message| match message.sequence {
+                    sequence if sequence < stretch.start => ControlFlow::Continue(()),
+                    sequence if sequence >= stretch.end || sheet.is_full() => {
+                        ControlFlow::Break(sequence)
                     }
-                    ControlFlow::Continue(())
-                }
-            })?;
+                    _ => {
+                        if outline.includes(message) {
+                            sheet.add(message);
+                        }
+                        ControlFlow::Continue(())
+                    }
+                })?;
         }
         let (messages, next) = (sheet.messages.into(), stopped_at.unwrap_or(end.sequence));
         Some(Page { messages, next, more: next < end.sequence })
