@@ -5,6 +5,7 @@
 
 use std::{
     env,
+    os::unix::fs::symlink,
     path::{self, PathBuf},
     process::Command,
 };
@@ -44,6 +45,14 @@ pub fn workspace(verb: &str) -> Result<Command> {
 pub fn debug(binary: &str) -> Result<PathBuf> {
     workspace("build")?.arg("--all-targets").run()?;
     Ok(target_dir()?.join("debug").join(binary))
+}
+
+/// Puts nsqctl into `target/plugins/`, under the name by which kubectl finds it.
+pub fn kubectl_plugin() -> Result<()> {
+    workspace("build")?.args(["--bin", "nsqctl"]).run()?;
+    let folder = paths::output("plugins");
+    paths::make_empty(&folder)?;
+    Ok(symlink(target_dir()?.join("debug/nsqctl"), folder.join("kubectl-nsq"))?)
 }
 
 /// Builds optimised binaries that need no shared library, and returns their paths.

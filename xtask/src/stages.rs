@@ -92,7 +92,13 @@ impl Stage {
         match self {
             Self::Format => build::cargo()?.args(["fmt", "--all", "--check"]).run(),
             Self::Shell => command(tools::shellcheck()?)
-                .args([".ci/run", paths::INSTRUMENT, paths::KUBE_LAB, "e2e/kube-lab/init"])
+                .args([
+                    ".ci/run",
+                    paths::INSTRUMENT,
+                    paths::KUBE_LAB,
+                    "e2e/kube-lab/init",
+                    "broker/nsqctl/tests/stand-in/kubectl",
+                ])
                 .run(),
             Self::Python => lint_python(),
             Self::Javascript => lint_javascript(),
@@ -158,6 +164,7 @@ fn test_on_kubernetes(pytest_args: &[OsString]) -> Result<()> {
     Lab::ensure_supported()?;
     let python = tools::python()?;
     let images = images::build()?;
+    build::kubectl_plugin()?;
     let lab = Lab::for_tests();
     lab.remove()?;
 
