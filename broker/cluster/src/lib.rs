@@ -14,5 +14,5 @@ pub use nsq_log::Epoch;
 pub use nsq_protocol::{ChannelName, InvalidName, TopicName};
 pub use planner::Move;
 pub use progress::{Progress, is_moving, planned_assignments, progress};
-pub use store::{EtcdConfig, Presence, Store, StoreError, TlsIdentity};
+pub use store::{EtcdConfig, Hearsay, Presence, Store, StoreError, TlsIdentity};
 pub use validation::InvalidConfig;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nsq_cluster::Marks;
 use nsq_e2e::{Cluster, Event, NewTopic, SteadyPublisher, eventually, numbered, with_body};
 
 use crate::{QUIET, REPLICATED, cluster_that_can_be_cut, receive_exactly};
@@ -114,6 +115,33 @@ fn a_follower_that_alone_misses_the_leader_does_not_depose_it() -> Result<()> {
 
     assert_eq!(cluster.state(REPLICATED, 0)?.epoch, before.epoch);
     cluster[follower].consumer(REPLICATED, 500)?.consume(&publisher.finish()?).map(drop)
+}
+
+#[test]
+fn a_broker_that_alone_has_lost_etcd_follows_changes_of_leader() -> Result<()> {
+    let mut cluster = cluster_that_can_be_cut(REPLICATED)?;
+    let [leader, successor, blind] = cluster.leader_first(REPLICATED)?;
+    let mut consumer = cluster[blind].consumer(REPLICATED, 500)?;
+    let mut publisher = SteadyPublisher::start(&cluster[blind], REPLICATED, "steady")?;
+
+    let id = cluster[blind].id();
+    cluster.network().sever(id.as_str(), &cluster.etcd.names());
+    eventually("its lease has ended", || {
+        ensure!(!cluster.view().is_live(&id));
+        Ok(())
+    })?;
+    cluster.set_marks(leader, Marks { cordoned: true, ..Marks::default() })?;
+    let next = cluster[successor].id();
+    cluster.await_state("another leads", (REPLICATED, 0), |state| state.leader.broker == next)?;
+    publisher.await_progress()?;
+
+    // Writes now need it as a follower too.
+    cluster[leader].kill()?;
+    consumer.consume(&publisher.finish()?)?;
+
+    cluster.network().heal();
+    cluster.await_live(blind)?;
+    cluster[blind].connect()?.publish("orders", "back")
 }
 
 #[test]

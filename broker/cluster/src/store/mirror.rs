@@ -26,7 +26,9 @@ pub(crate) struct Status {
 
 #[derive(Default)]
 pub(super) struct Mirror {
-    records: Mutex<Records>,
+    pub records: Mutex<Records>,
+    /// Whether [hearsay](super::hearsay) is taken. It is locked before `records`.
+    pub cut_off: Mutex<bool>,
     pub view: watch::Sender<Arc<View>>,
     pub status: watch::Sender<Status>,
     pub placer: Mutex<Placer>,

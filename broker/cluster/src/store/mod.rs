@@ -10,6 +10,7 @@ mod error;
 mod etcd;
 mod file;
 mod format;
+mod hearsay;
 mod key;
 mod lease;
 mod mirror;
@@ -37,6 +38,7 @@ pub(crate) use self::{election::Term, lease::LEASE_TTL, mirror::Status};
 pub use self::{
     error::StoreError,
     etcd::{EtcdConfig, TlsIdentity},
+    hearsay::Hearsay,
     presence::Presence,
 };
 use crate::{Revision, Settings, View};

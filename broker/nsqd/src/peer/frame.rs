@@ -1,6 +1,6 @@
 //! What brokers send each other, as Protocol Buffers. A frame of an unknown kind is ignored.
 
-use nsq_cluster::{Epoch, PartitionId};
+use nsq_cluster::{Epoch, Hearsay, PartitionId};
 use nsq_log::Position;
 use nsq_partition::{Draft, Pressure, Refusal, ReplicaMessage};
 use prost::{Message, Oneof};
@@ -10,7 +10,7 @@ use crate::data::DiskReport;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Frame {
-    #[prost(oneof = "Body", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Body", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub body: Option<Body>,
 }
 
@@ -32,6 +32,11 @@ pub enum Body {
     Question(Letter),
     #[prost(message, tag = "8")]
     Response(Letter),
+    /// From a broker that has lost etcd: the revision up to which it knows the states.
+    #[prost(int64, tag = "9")]
+    StatesWanted(i64),
+    #[prost(message, tag = "10")]
+    States(Hearsay),
 }
 
 /// A [`Question`](super::Question) or its response.

@@ -1,7 +1,7 @@
 //! Our end of one stream to another broker. A link that has closed stays closed, and all that
 //! waited on it is told so.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use foldhash::HashMap;
 use nsq_cluster::{BrokerId, Epoch, PartitionId};
@@ -42,6 +42,7 @@ pub struct Link {
     /// `None` once closed.
     waiting: Mutex<Option<Waiting>>,
     pub(super) disk: Mutex<DiskReport>,
+    pub(super) awaits_states: AtomicBool,
     pub(super) closed: CancellationToken,
 }
 
@@ -58,6 +59,7 @@ impl Link {
             catch_up: Mutex::default(),
             waiting: Mutex::new(Some(Waiting::default())),
             disk: Mutex::new(DiskReport::AMPLE),
+            awaits_states: AtomicBool::new(false),
             closed: CancellationToken::new(),
         })
     }
@@ -72,7 +74,7 @@ impl Link {
         *self.disk.lock()
     }
 
-    fn send(&self, body: Body) {
+    pub(super) fn send(&self, body: Body) {
         self.live.send(Frame { body: Some(body) }).ok();
     }
 

@@ -7,6 +7,7 @@
 mod dial;
 mod feed;
 pub mod frame;
+mod hearsay;
 mod hello;
 mod link;
 mod listen;

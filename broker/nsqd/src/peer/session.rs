@@ -3,6 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use nsq_cluster::Revision;
 use nsq_partition::{ConsumerId, Refusal};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tonic::Streaming;
@@ -71,6 +72,7 @@ fn tell_replicas(link: &Link, up: bool) {
 async fn beat(link: Arc<Link>) {
     loop {
         link.send_heartbeat(*link.broker.links.own_disk.lock());
+        link.ask_for_states_if_cut_off();
         sleep(HEARTBEAT_INTERVAL).await;
     }
 }
@@ -152,6 +154,8 @@ fn handle(link: &Arc<Link>, body: Body, touched: &mut Vec<Arc<Host>>) {
         }
         Body::Question(letter) => drop(tokio::spawn(link.clone().respond(letter))),
         Body::Response(letter) => link.response_received(letter),
+        Body::StatesWanted(after) => drop(tokio::spawn(link.clone().tell_states(Revision(after)))),
+        Body::States(hearsay) => link.states_received(hearsay),
         Body::Published(answer) => link.publish_answered(answer),
         Body::ToLeader(addressed) => {
             let ToLeader { partition, consumer, request } = *addressed;

@@ -103,6 +103,7 @@ impl Follower {
             self.member.send_replace(None);
             self.mirror.disconnect();
             session = loop {
+                *self.mirror.cut_off.lock() = true;
                 match self.open().await {
                     Ok(session) => break session,
                     Err(error) => tracing::debug!(%error, "cannot reach etcd"),
@@ -116,6 +117,8 @@ impl Follower {
     /// Always lists, because etcd may have been compacted, restored or emptied in the meantime.
     async fn open(&self) -> Result<Session, StoreError> {
         let member = self.dial().await?;
+        // What other brokers tell from now on could be later than the listing, and undone by it.
+        *self.mirror.cut_off.lock() = false;
         let (entries, listed_at) = while_answering(&member, member.list()).await?;
         self.mirror.reset(entries, listed_at)?;
         self.member.send_replace(Some(Batcher::start(member.clone())));
