@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use nsq_e2e::{Client, Cluster, Event, Layout, NewTopic, PATIENCE, Sandbox, with_body};
+use nsq_e2e::{Client, Cluster, Event, Layout, NewTopic, PATIENCE, Sandbox, eventually, with_body};
 use rustix::process::Signal;
 
 use super::ETCD_MEMBERS;
@@ -24,7 +24,10 @@ pub fn crowded(sandbox: &Arc<Sandbox>) -> Result<()> {
     let layout = Layout { etcd_members: ETCD_MEMBERS, ..Layout::PLAIN };
     let mut cluster = Cluster::start_as(sandbox, layout)?;
     let topics = TOPICS.map(|name| NewTopic { name, partitions: PARTITIONS, ..PLAIN });
-    topics.iter().try_for_each(|topic| cluster.create_topic(*topic))?;
+    for topic in topics {
+        // On a slow machine the call gives up before so many replicas are on disk.
+        eventually("the topic takes publishes", || cluster.create_topic(topic))?;
+    }
     topics.iter().try_for_each(|topic| cluster.await_settled(*topic))?;
     let (mut led, mut followed) = (Vec::new(), Vec::new());
     for topic in topics {
