@@ -27,6 +27,9 @@ struct Options {
     /// Go on for at least this many faults [default: one of each kind]
     #[arg(long, value_name = "COUNT")]
     faults: Option<usize>,
+    /// Begin no fault after this long, however few there have been
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    time_limit: Option<Duration>,
     /// The kinds of fault [default: all]
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     only: Vec<Fault>,

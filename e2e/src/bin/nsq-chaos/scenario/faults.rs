@@ -69,7 +69,10 @@ impl Run {
         loop {
             kinds.shuffle(&mut self.random);
             for &kind in &kinds {
-                if self.faults >= wanted && self.started.elapsed() >= options.duration {
+                let elapsed = self.started.elapsed();
+                if (self.faults >= wanted && elapsed >= options.duration)
+                    || options.time_limit.is_some_and(|limit| elapsed >= limit)
+                {
                     return Ok(());
                 }
                 self.strike(kind).with_context(|| format!("the cluster is stuck after {kind}"))?;
