@@ -15,7 +15,12 @@ pub(super) fn improve(layout: &mut Layout, budget: Option<&mut Budget>) {
     let mut replicas = Replicas::new(layout, budget);
     loop {
         let mut moved = false;
-        for stage in [Replicas::separate, Replicas::even_totals, Replicas::spread_topics] {
+        for stage in [
+            Replicas::separate,
+            Replicas::spread_downhill,
+            Replicas::even_totals,
+            Replicas::spread_topics,
+        ] {
             moved |= stage(&mut replicas);
             // A later stage would waste copies on a layout that is still going to change.
             if replicas.budget.as_ref().is_some_and(|budget| budget.has_refused) {
@@ -84,6 +89,41 @@ impl<'l, 'a> Replicas<'l, 'a> {
         best.map(|(_, _, from, to)| (from, to))
     }
 
+    /// Makes the moves that even out both a topic and the totals. Left until the totals are even,
+    /// each would take a second copy in exchange. Returns whether any moved.
+    fn spread_downhill(&mut self) -> bool {
+        let sum: i32 = self.inviting.iter().map(|&node| self.tally().total(node)).sum();
+        let (mean, mut moved) = (sum / self.inviting.len().max(1) as i32, false);
+        for from in self.layout.fleet.nodes() {
+            for seat in self.tally().movable(from).to_vec() {
+                let tally = self.tally();
+                if tally.total(from) <= mean || !self.exceeds_share(seat.topic, from) {
+                    continue;
+                }
+                let wanting = self.inviting.iter().copied().filter(|&to| {
+                    tally.total(to) < mean
+                        && tally.surplus(seat, from, to) >= 2
+                        && self.may_move(seat, from, to)
+                });
+                if let Some(to) =
+                    wanting.min_by_key(|&to| (-tally.surplus(seat, from, to), tally.total(to)))
+                    && self.admit(&[(seat, to)])
+                {
+                    self.shift(seat, from, to);
+                    moved = true;
+                }
+            }
+        }
+        moved
+    }
+
+    fn exceeds_share(&self, topic: usize, node: Node) -> bool {
+        let held = |node| self.tally().of_topic(topic, node);
+        held(node) >= 2
+            && (held(node) - 1) * self.inviting.len() as i32
+                >= self.inviting.iter().copied().map(held).sum()
+    }
+
     /// Moves replicas from the fullest brokers to the emptiest that can take them without more
     /// crowding. Returns whether any moved.
     fn even_totals(&mut self) -> bool {
@@ -108,8 +148,26 @@ impl<'l, 'a> Replicas<'l, 'a> {
         moved
     }
 
+    /// A replica that is only on its way to `from` can go elsewhere at no cost.
+    fn redirection(&self, from: Node, takers: &[Node]) -> Option<(Seat, Node)> {
+        let tally = self.tally();
+        let is_new =
+            |seat: &&Seat| !self.layout.partitions[seat.partition].old_replicas.contains(&from);
+        tally.movable(from).iter().filter(is_new).find_map(|&seat| {
+            let suits = |to: &Node| {
+                tally.total(from) - tally.total(*to) >= 2
+                    && tally.surplus(seat, from, *to) >= 1
+                    && self.may_move(seat, from, *to)
+            };
+            Some((seat, takers.iter().copied().filter(suits).min_by_key(|&to| tally.total(to))?))
+        })
+    }
+
     fn find_taker(&self, from: Node, takers: &mut Vec<Node>) -> Option<(Seat, Node)> {
         let tally = self.tally();
+        if let Some(free) = self.redirection(from, takers) {
+            return Some(free);
+        }
         loop {
             let emptiest = (0..takers.len()).min_by_key(|&i| tally.total(takers[i]))?;
             let to = takers[emptiest];

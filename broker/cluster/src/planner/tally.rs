@@ -128,14 +128,31 @@ pub(super) trait Seating {
     /// A broker with too little of the seat's topic, and what it must give in return, if anything.
     fn find_exchange(&self, seat: Seat, from: Node) -> Option<(Node, Option<Seat>)> {
         let tally = self.tally();
-        let mut wanting = (self.destinations(seat).iter().copied())
+        let wanting = (self.destinations(seat).iter().copied())
             .filter(|&to| tally.surplus(seat, from, to) >= 2 && self.may_move(seat, from, to));
         if let Some(to) = wanting.clone().find(|&to| tally.total(to) < tally.total(from)) {
             return Some((to, None));
         }
-        wanting.find_map(|to| {
-            let other = self.best_seat(to, from)?;
-            (tally.surplus(other, to, from) >= 1).then_some((to, Some(other)))
-        })
+        // Taking back a seat that this plan gave away makes the exchange free.
+        let mut cheapest = None;
+        for to in wanting {
+            for &other in tally.movable(to) {
+                let surplus = tally.surplus(other, to, from);
+                if surplus < 1 {
+                    continue;
+                }
+                let cost = self.cost(seat, from, to) + self.cost(other, to, from);
+                let rank = (cost - i32::from(surplus >= 2), -surplus);
+                if cheapest.is_none_or(|(least, _, _)| rank < least)
+                    && self.may_move(other, to, from)
+                {
+                    cheapest = Some((rank, to, other));
+                }
+            }
+            if cheapest.is_some_and(|((cost, _), _, _)| cost <= 0) {
+                break;
+            }
+        }
+        cheapest.map(|(_, to, other)| (to, Some(other)))
     }
 }

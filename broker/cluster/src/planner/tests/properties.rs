@@ -210,3 +210,24 @@ fn a_large_cluster_grows_with_few_more_copies_than_it_must() {
     assert_eq!(spread(sketch.leaders()), 1);
     assert!(copied <= 15 * 80 * 11 / 10, "{copied}");
 }
+
+#[test]
+fn topics_of_mixed_sizes_take_few_more_copies_than_they_must() {
+    for (brokers, zones) in [(40, 5), (60, 3), (100, 4)] {
+        let mut sketch = Sketch::default();
+        let add = |sketch: &mut Sketch, numbers: std::ops::Range<usize>| {
+            numbers.for_each(|n| sketch.add_brokers(&format!("b{n:03}/z{}", n % zones)));
+        };
+        add(&mut sketch, 0..brokers * 3 / 4);
+        for partitions in [1, 1, 2, 3, 6, 7, 16, 64].into_iter().cycle().take(8 * brokers / 4) {
+            sketch.create(partitions, 3);
+        }
+        sketch.write(&sketch.plan(Pace::AllAtOnce));
+        add(&mut sketch, brokers * 3 / 4..brokers);
+        let to_grow = sketch.write(&sketch.plan(Pace::AllAtOnce));
+        sketch.broker("b000").marks.draining = true;
+        let to_drain = sketch.write(&sketch.plan(Pace::AllAtOnce));
+        assert!(to_grow * 10 <= brokers / 4 * 75 * 11, "{to_grow} copies to grow to {brokers}");
+        assert!(to_drain * 10 <= 75 * 11, "{to_drain} copies to drain one of {brokers}");
+    }
+}
