@@ -103,7 +103,8 @@ pub struct ChannelStats {
 
 #[derive(Debug, Default)]
 pub(crate) struct Channels {
-    channels: BTreeMap<ChannelKey, Dispatch>,
+    /// Boxed, as even one entry takes the room of eleven.
+    channels: BTreeMap<ChannelKey, Box<Dispatch>>,
     consumers: BTreeMap<ConsumerId, ChannelKey>,
     record_at: Option<Instant>,
     /// Where the inherited log was damaged. The record that made a channel may have been there.
@@ -165,6 +166,7 @@ impl Channels {
                     rules.clone(),
                     created,
                 )
+                .into()
             });
             dispatch.rules = rules;
             dispatch.review();
@@ -207,7 +209,7 @@ impl Channels {
                     pending: Default::default(),
                 };
                 let rules = Rules::new(topic, name, &Channel::default());
-                Dispatch::new(Queue::new(&fresh, &ledger.holes, now), rules, Offset(0))
+                Dispatch::new(Queue::new(&fresh, &ledger.holes, now), rules, Offset(0)).into()
             });
         }
         let Some(channel) = self.channels.get_mut(&key) else { return false };
@@ -241,7 +243,7 @@ impl Channels {
     }
 
     fn of(&mut self, id: ConsumerId) -> Option<&mut Dispatch> {
-        self.channels.get_mut(self.consumers.get(&id)?)
+        Some(self.channels.get_mut(self.consumers.get(&id)?)?)
     }
 
     pub fn pull(
@@ -307,7 +309,7 @@ impl Channels {
     }
 
     pub fn retry_reads(&mut self) {
-        self.channels.values_mut().for_each(Dispatch::retry_reads);
+        self.channels.values_mut().for_each(|channel| channel.retry_reads());
     }
 
     pub fn run_timers<W>(
@@ -351,7 +353,7 @@ impl Channels {
             return;
         }
         let due = alarm.lapsed(&mut self.record_at, PROGRESS_INTERVAL);
-        if !(due || at_once || self.channels.values().any(Dispatch::must_record_now)) {
+        if !(due || at_once || self.channels.values().any(|it| it.must_record_now())) {
             return;
         }
         self.record_at = None;
@@ -377,7 +379,7 @@ impl Channels {
 
     pub fn stats(&self, ledger: &Ledger) -> Vec<ChannelStats> {
         let end = ledger.passed_on();
-        let stats = |(key, channel): (&ChannelKey, &Dispatch)| {
+        let stats = |key: &ChannelKey, channel: &Dispatch| {
             let Standing { first, cursor, requeues, timeouts, dropped, dead_letters, .. } =
                 channel.queue.standing;
             ChannelStats {
@@ -400,6 +402,6 @@ impl Channels {
                 paused: channel.rules.switches.paused,
             }
         };
-        self.channels.iter().map(stats).collect()
+        self.channels.iter().map(|(key, channel)| stats(key, channel)).collect()
     }
 }

@@ -19,7 +19,8 @@ use crate::{
 
 const CREATORS: usize = 8;
 const CREATION_LIMIT: Duration = Duration::from_secs(150);
-const SETTLING: Duration = Duration::from_secs(2);
+/// Longer than a broker takes to sync its files after the last write.
+const SETTLING: Duration = Duration::from_secs(6);
 /// Processor time comes in steps of 10 ms, which is 0.2% of this.
 const WATCHED: Duration = Duration::from_secs(5);
 
