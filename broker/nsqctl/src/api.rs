@@ -17,7 +17,7 @@ use tokio_rustls::rustls::RootCertStore;
 
 use crate::{
     failure::{Failure, Kind, Result},
-    target::Tls,
+    session::Tls,
 };
 
 /// Well below the time after which a broker closes an idle connection.

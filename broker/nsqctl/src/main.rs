@@ -11,15 +11,15 @@ mod lines;
 mod messages;
 mod moment;
 mod output;
+mod session;
 mod settings;
-mod target;
 mod wire;
 
 use std::{env, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, parser::ValueSource};
 
-use crate::{commands::Command, output::Console, target::Target};
+use crate::{commands::Command, output::Console, session::Target};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -14,7 +14,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::{
     failure::{Failure, Kind, Result},
-    target::Tls,
+    session::Tls,
 };
 
 pub const USER_AGENT: &str = concat!("nsqctl/", env!("CARGO_PKG_VERSION"));

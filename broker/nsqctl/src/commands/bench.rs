@@ -23,8 +23,8 @@ use crate::{
         Console, count,
         table::{self, bytes, text},
     },
+    session::Session,
     settings::{Durability, TopicSettings},
-    target::Session,
     wire::{Connection, Delivery, Frame, Role, not_a_broker, put_command},
 };
 

@@ -11,8 +11,8 @@ use crate::{
     api::{Api, items},
     failure::{Kind, Result},
     output::{self, Console, Format, table::text, yaml},
+    session::Target,
     settings::{ChannelSettings, Durability, TopicSettings},
-    target::Target,
 };
 
 const LOOKUP_PORT: u16 = 4161;

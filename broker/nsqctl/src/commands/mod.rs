@@ -23,7 +23,7 @@ use crate::{
     Cli,
     failure::Result,
     output::{self, Console},
-    target::Target,
+    session::Target,
 };
 
 #[derive(Subcommand)]

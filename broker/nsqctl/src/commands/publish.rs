@@ -20,7 +20,7 @@ use crate::{
     failure::{Failure, Kind, Result},
     lines::Input,
     output::{self, Console, count},
-    target::Session,
+    session::Session,
     wire::{Connection, Role, put_command},
 };
 

@@ -14,8 +14,8 @@ use crate::{
     messages::{Message, Pages, Printer},
     moment::{FORMS, Moment},
     output::{self, Console},
+    session::Session,
     settings::TopicSettings,
-    target::Session,
     wire::{Delivery, Frame, Role, not_a_broker},
 };
 
