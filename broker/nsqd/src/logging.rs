@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, stderr};
 
+use clap::ValueEnum;
 use parking_lot::Mutex;
 use tracing::Level;
 use tracing_subscriber::{Registry, filter::Targets, fmt, prelude::*, reload};
@@ -11,10 +12,19 @@ pub struct LogLevel {
     filter: reload::Handle<Targets, Registry>,
 }
 
-pub fn start(level: Level) -> LogLevel {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn start(level: Level, format: LogFormat) -> LogLevel {
     let (levels, filter) = reload::Layer::new(targets(level));
-    let lines =
-        fmt::layer().with_writer(stderr).with_ansi(stderr().is_terminal()).with_target(false);
+    let lines = fmt::layer().with_writer(stderr).with_target(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry().with(levels).with(lines).init();
     LogLevel { current: Mutex::new(level), filter }
 }

@@ -10,6 +10,7 @@ mod clock;
 mod door;
 mod http;
 mod logging;
+mod meters;
 mod options;
 mod peer;
 mod replicas;
@@ -29,7 +30,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let options = Options::from_process();
-    let log_level = logging::start(options.log_level);
+    let log_level = logging::start(options.log_level, options.log_format);
     options.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
 
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {

@@ -98,7 +98,7 @@ fn a_trusted_network_admits_tools_but_not_web_pages() -> Result<()> {
     let broker = broker_with_token(&["--admin-trusted-network=127.0.0.0/8"])?;
     let path = "/channel/delete?topic=orders&channel=billing";
     let browser = broker.http().header("Origin", "https://example.com");
-    browser.post(path, b"")?.refused(401, "UNAUTHORIZED")?;
+    browser.post(path, b"")?.refused(403, "CROSS_SITE")?;
     assert_eq!(broker.lookup().read("/channels?topic=orders")?["channels"], json!(["billing"]));
 
     broker.http().order(path)?;
@@ -121,7 +121,7 @@ fn with_creation_on_first_use_off_only_an_admin_creates() -> Result<()> {
     let broker = Broker::lone(&flags)?;
     broker.create_topic(LONE)?;
     for port in [broker.http(), broker.lookup()] {
-        let stranger = port.header("Origin", "https://example.com");
+        let stranger = port.header("Host", "stranger.example");
         for path in ["/topic/create?topic=new", "/channel/create?topic=orders&channel=new"] {
             stranger.post(path, b"")?.refused(403, "FORBIDDEN")?;
         }
@@ -135,7 +135,7 @@ fn the_lookup_port_is_no_way_around_required_tls() -> Result<()> {
     let flags = certificates.broker_flags();
     let flags: Vec<_> = flags.iter().map(String::as_str).chain(["--tls-required"]).collect();
     let mut broker = Broker::new(&Sandbox::for_test()?, "nsqd", &flags)?;
-    let stranger = broker.lookup().header("Origin", "https://example.com");
+    let stranger = broker.lookup().header("Host", "stranger.example");
     broker.process().spawn()?;
     broker.process().await_ready(|| stranger.get("/ping")?.success().map(drop))?;
 

@@ -1,9 +1,8 @@
 //! Who may destroy data, change settings, read bodies and publish.
 
-use std::{fs, io, net::IpAddr, path::Path};
+use std::{fs, io, path::Path};
 
-use axum::http::{StatusCode, header, uri::Authority};
-use nsq_cluster::Registration;
+use axum::http::{StatusCode, header};
 use subtle::ConstantTimeEq;
 
 use super::{Call, Failure};
@@ -34,23 +33,13 @@ impl Call<'_> {
         self.bears_token()?.then_some(()).ok_or_else(|| unauthorized("UNAUTHORIZED").because(why))
     }
 
-    /// A web page can make a browser at a trusted address call us. It cannot hide its `Origin`,
-    /// except by pointing a name of its own at loopback, which shows in `Host`.
+    /// A request from loopback under another name has come through a proxy, or from a web page
+    /// that pointed its own name at loopback.
     fn is_trusted_by_address(&self) -> bool {
-        let (ip, headers) = (self.client.ip(), &self.head.headers);
-        let Registration { hostname, broadcast_address, .. } = &self.broker.registration;
-        let is_ours = |host: Authority| {
-            host.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-                || ["localhost", hostname, broadcast_address]
-                    .iter()
-                    .any(|it| it.eq_ignore_ascii_case(host.host()))
-        };
-        let names_us = || {
-            headers.get(header::HOST).is_none_or(|it| it.as_bytes().try_into().is_ok_and(is_ours))
-        };
+        let ip = self.client.ip();
         self.broker.options.trusts(ip)
-            && !headers.contains_key(header::ORIGIN)
-            && (!ip.to_canonical().is_loopback() || names_us())
+            && self.has_no_other_origin()
+            && (!ip.to_canonical().is_loopback() || self.names_us(&[]))
     }
 
     fn bears_token(&self) -> Result<bool, Failure> {

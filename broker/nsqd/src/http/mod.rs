@@ -3,6 +3,7 @@
 
 mod access;
 mod body;
+mod browsers;
 mod call;
 mod channels;
 mod config;
@@ -11,7 +12,9 @@ mod lookup;
 mod lookupds;
 mod messages;
 mod meter;
+mod metrics;
 mod overview;
+mod page;
 mod peek;
 mod placement;
 mod plan;
@@ -29,6 +32,7 @@ use std::sync::Arc;
 
 pub use self::{
     access::read_token,
+    browsers::host_name,
     listener::{serve, serve_tls},
     lookupds::known_channels,
     state::State,

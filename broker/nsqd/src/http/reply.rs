@@ -7,6 +7,7 @@ use axum::{
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::Response,
 };
+use bytes::Bytes;
 use nsq_cluster::StoreError;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -16,6 +17,21 @@ use crate::door::Refused;
 pub(super) const V1: &str = "application/vnd.nsq; version=1.0";
 const JSON: &str = "application/json; charset=utf-8";
 
+/// The admin page loads and calls only this broker, sits in no frame, and cannot turn text into
+/// markup.
+const DOCUMENT_HEADERS: [(&str, &str); 5] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'; trusted-types 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-cache"),
+];
+
 pub(super) enum Reply {
     Empty,
     Text(Cow<'static, str>),
@@ -23,6 +39,8 @@ pub(super) enum Reply {
     Json(String),
     /// JSON that no caller expects in the old wrapper.
     Bare(Value),
+    /// With its content type.
+    Document(&'static str, Bytes),
 }
 
 impl Reply {
@@ -137,7 +155,9 @@ pub(super) fn respond(outcome: Result<Reply, Failure>, request: &HeaderMap) -> R
         (status, JSON, Body::from(body))
     };
     let plain = |body| (StatusCode::OK, "text/plain; charset=utf-8", body);
+    let is_document = matches!(outcome, Ok(Reply::Document(..)));
     let (status, content_type, body) = match outcome {
+        Ok(Reply::Document(content_type, bytes)) => (StatusCode::OK, content_type, bytes.into()),
         Ok(Reply::Empty) => plain(Body::empty()),
         Ok(Reply::Text(text)) => plain(Body::from(text)),
         Ok(Reply::Json(object)) => json(object.clone(), StatusCode::OK, "OK", &object),
@@ -154,6 +174,9 @@ pub(super) fn respond(outcome: Result<Reply, Failure>, request: &HeaderMap) -> R
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     headers.insert("x-nsq-content-type", HeaderValue::from_static("nsq; version=1.0"));
+    for (name, value) in DOCUMENT_HEADERS.into_iter().filter(|_| is_document) {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
     if status == StatusCode::UNAUTHORIZED {
         headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }

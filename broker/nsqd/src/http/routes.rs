@@ -10,7 +10,7 @@ use super::{
     Api::{Lookup, Nsqd},
     Call, Failure, Reply, channels, config,
     listener::Connection,
-    lookup, messages, overview, peek, placement, plan, policies,
+    lookup, messages, metrics, overview, page, peek, placement, plan, policies,
     publish::{self, Form},
     reply, stats, tombstones, topics,
 };
@@ -71,6 +71,7 @@ pub(super) async fn answer(connection: &Connection, request: Request) -> Respons
 
 async fn route(call: &Call<'_>) -> Result<Reply, Failure> {
     let broker = call.broker;
+    call.refuse_other_sites()?;
     if call.api == Nsqd && call.tls.is_none() && broker.options.tls.required == TlsRequired::Yes {
         return Err(Failure::tls_required(broker.https_port));
     }
@@ -87,6 +88,8 @@ async fn other(call: &Call<'_>) -> Result<Reply, Failure> {
         POST @ Nsqd, "/pubtrace" => publish::one(call, Form::Traced).await,
         POST @ Nsqd, "/pub_ext" => publish::one(call, Form::Extended).await,
 
+        GET @ Nsqd, "/" => page::file("index.html"),
+        GET @ Nsqd, "/metrics" => Ok(metrics::scrape(call).await),
         GET @ _, "/ping" => Ok(Reply::OK),
         GET @ _, "/info" => Ok(stats::info(call)),
         GET @ Nsqd, "/stats" => stats::report(call),
@@ -153,6 +156,9 @@ async fn unlisted(call: &Call<'_>) -> Result<Reply, Failure> {
     if let Some(key) = path.strip_prefix("/config/").filter(|_| call.api == Nsqd) {
         call.require_method(&[Method::GET, Method::PUT])?;
         config::setting(call, key).await
+    } else if let Some(name) = path.strip_prefix("/page/").filter(|_| call.api == Nsqd) {
+        call.require_method(&[Method::GET])?;
+        page::file(name)
     } else if NOT_NEEDED.contains(&path) {
         call.require_method(&[Method::POST, Method::PUT])?;
         Ok(Reply::text("not needed here: this broker repairs, trims and balances by itself\n"))

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::{lookupds::Lookupds, overview};
+use super::{lookupds::Lookupds, metrics::Tally, overview};
 
 #[derive(Debug, Default)]
 pub struct State {
@@ -12,6 +12,7 @@ pub struct State {
     pub(super) unlisted: Topics,
     pub(super) lookupds: Lookupds,
     pub(super) census: overview::Turns,
+    pub(super) tally: tokio::sync::Mutex<Tally>,
 }
 
 impl State {

@@ -23,7 +23,7 @@ use self::values::{
     auth_url, duration, host_and_port, listen_address, network, optional_listen_address, period,
     quantile, switch, tls_required,
 };
-use crate::logging::parse_level;
+use crate::logging::{LogFormat, parse_level};
 
 pub const DEFAULT_DATA_PATH: &str = "./nsqd-data";
 
@@ -70,6 +70,9 @@ pub struct Options {
     /// A network whose hosts may make those calls without the token. Repeatable
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = network)]
     pub admin_trusted_network: Vec<IpNet>,
+    /// A DNS name by which browsers may reach this broker, besides its own. Repeatable
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = crate::http::host_name)]
+    pub admin_host: Vec<String>,
     /// An auth server. With one, clients must AUTH before they publish or subscribe. Repeatable
     #[arg(long, value_name = "HOST:PORT|URL", value_delimiter = ',', value_parser = auth_url)]
     pub auth_http_address: Vec<String>,
@@ -91,6 +94,9 @@ pub struct Options {
     /// debug, info, warn or error
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = parse_level)]
     pub log_level: Level,
+    /// Lines of text, or one JSON object on each line
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
     /// Create a topic when a client first uses it
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true, value_parser = switch)]
     pub auto_create_topics: bool,

@@ -11,6 +11,7 @@ use super::Host;
 use crate::{
     clock,
     data::{Chore, LocalLog},
+    meters::METERS,
 };
 
 /// How long `Buffered` data stays unsynced. It bounds what a power cut takes and a restart checks.
@@ -71,7 +72,7 @@ impl Host {
     fn keep_syncing(self: Arc<Self>, first: SyncJob) {
         let mut next = Some(first);
         while let Some(job) = next {
-            let outcome = job.run();
+            let outcome = METERS.time_sync(|| job.run());
             let (mut core, now) = (self.core.lock(), clock::now());
             let core = &mut *core;
             core.log().expect("a life waits for its jobs").finish_sync(outcome);

@@ -25,6 +25,7 @@ use crate::{
     clock,
     data::{DataError, DiskReport, LocalLog},
     door,
+    meters::METERS,
     peer::{Link, Outcome, TraceEvent},
 };
 
@@ -47,7 +48,31 @@ impl Reply {
     }
 }
 
-pub(super) type Machine = Partition<LocalLog, Reply>;
+/// Somebody who waits for a commit.
+pub(super) struct Waiter {
+    reply: Reply,
+    /// Only publishes are timed.
+    since: Option<Instant>,
+}
+
+impl From<Reply> for Waiter {
+    fn from(reply: Reply) -> Self {
+        Self { reply, since: None }
+    }
+}
+
+impl Waiter {
+    fn answer(self, outcome: Outcome, now: Instant) {
+        match (&outcome, self.since) {
+            (Ok(_), Some(since)) => METERS.committed(now.since(since)),
+            (Err(refusal), Some(_)) => METERS.refused(*refusal),
+            (_, None) => {}
+        }
+        self.reply.send(outcome);
+    }
+}
+
+pub(super) type Machine = Partition<LocalLog, Waiter>;
 
 /// What a life leaves to the next.
 pub(super) struct Remains {
@@ -150,7 +175,8 @@ impl Host {
         let state = machine.state().cloned();
         let (log, effects) = machine.close();
         core.remains = Some(Remains { log, state });
-        effects.into_iter().for_each(|effect| self.carry_out(effect, &mut core.consumers));
+        let now = clock::now().instant;
+        effects.into_iter().for_each(|effect| self.carry_out(effect, &mut core.consumers, now));
         self.driver.notify_one();
     }
 
@@ -175,7 +201,9 @@ impl Host {
             return self.close(core);
         }
         core.staged_bytes = 0;
-        machine.effects().drain(..).for_each(|effect| self.carry_out(effect, &mut core.consumers));
+        for effect in machine.effects().drain(..) {
+            self.carry_out(effect, &mut core.consumers, now.instant);
+        }
         let next = next.min(core.disk_jobs.start(self, machine.storage(), now.instant));
         if core.wake_at <= now.instant {
             core.wake_at = Instant::NEVER;
@@ -186,7 +214,12 @@ impl Host {
         }
     }
 
-    fn carry_out(self: &Arc<Self>, effect: Effect<Reply>, consumers: &mut Consumers) {
+    fn carry_out(
+        self: &Arc<Self>,
+        effect: Effect<Waiter>,
+        consumers: &mut Consumers,
+        now: Instant,
+    ) {
         match effect {
             Effect::Send { to, lane, message } => {
                 if let Some(link) = self.broker.links.get(&to) {
@@ -194,7 +227,7 @@ impl Host {
                 }
             }
             Effect::Swap { expected, state } => self.start_swap(expected, state),
-            Effect::Answered(reply, outcome) => reply.send(outcome),
+            Effect::Answered(waiter, outcome) => waiter.answer(outcome, now),
             Effect::Consumer(consumer, event) => consumers.tell(consumer, event),
             Effect::DeadLetters(channel) => {
                 drop(tokio::spawn(door::undertake(self.broker.clone(), self.clone(), channel)))
@@ -234,6 +267,7 @@ impl Host {
     fn start_swap(self: &Arc<Self>, expected: Revision, state: PartitionState) {
         let host = self.clone();
         tokio::spawn(async move {
+            let before = host.act(|machine, _| Some(machine.state()?.value.epoch)).flatten();
             let found = host.broker.store.swap_state(host.id, expected, &state).await;
             match &found {
                 Ok(Some(found)) if found.value == state => {
@@ -241,6 +275,9 @@ impl Host {
                         state.in_sync.iter().map(|it| it.broker.as_str()).collect();
                     let (partition, leader, epoch) = (host.id, &state.leader.broker, state.epoch);
                     tracing::info!(%partition, %leader, %epoch, ?in_sync, "new partition state");
+                    if before.is_some_and(|before| before < epoch) {
+                        METERS.leader_changed(*leader == host.broker.me);
+                    }
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -278,7 +315,7 @@ impl Host {
         core.staged_bytes += draft.payload.len();
         // A lone publisher has nobody to wait for, and waiting would wake another thread.
         let alone = std::mem::replace(&mut core.last_pipeline, draft.pipeline) == draft.pipeline;
-        machine.publish(epoch, draft, reply, now);
+        machine.publish(epoch, draft, Waiter { reply, since: Some(now.instant) }, now);
         if (first && alone) || core.staged_bytes >= STAGED_BYTES {
             self.settle(core, now);
         } else if first {

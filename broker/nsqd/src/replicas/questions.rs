@@ -27,7 +27,7 @@ pub async fn answer(broker: &Broker, partition: PartitionId, question: Question)
         }
         Question::Command(command) => {
             let (reply, outcome) = oneshot::channel();
-            host?.act(|machine, now| machine.command(command, Reply::Local(reply), now));
+            host?.act(|machine, now| machine.command(command, Reply::Local(reply).into(), now));
             json!(outcome.await.unwrap_or(Err(Refusal::NotLeader)).map(drop)?)
         }
         Question::Obeys(revision) => {

@@ -10,7 +10,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Host;
-use crate::data::RingJob;
+use crate::{data::RingJob, meters::METERS};
 
 struct Request {
     host: Arc<Host>,
@@ -53,7 +53,7 @@ fn keep_writing(mut ring: Ring, requests: &mpsc::Receiver<Request>) -> Ring {
             }
         }
         let runs = group.iter().flat_map(|it| it.job.runs.iter().map(|run| (it.job.key, run)));
-        let hold = ring.write(runs).unwrap_or_else(|error| {
+        let hold = METERS.time_sync(|| ring.write(runs)).unwrap_or_else(|error| {
             tracing::error!(%error, "from now on each partition syncs its own file");
             None
         });

@@ -1,4 +1,7 @@
 //! What people and programs that watch a cluster are told.
 
+mod browsers;
 mod keda;
+mod logs;
+mod metrics;
 mod overview;

@@ -129,7 +129,7 @@ fn with_an_auth_server_strangers_create_nothing() -> Result<()> {
     let auth = auth_server()?;
     let broker = Broker::lone(&[&format!("--auth-http-address={}", auth.address())])?;
     // With this header a caller on loopback is no admin.
-    let stranger = broker.lookup().header("Origin", "https://example.com");
+    let stranger = broker.lookup().header("Host", "stranger.example");
     let (topic, channel) = ("/topic/create?topic=orders", "/channel/create?topic=orders&channel=c");
     stranger.post(topic, b"")?.refused(401, "AUTH_REQUIRED")?;
     stranger.clone().bearing("shop").post(channel, b"")?.refused(403, "FORBIDDEN")?;
