@@ -44,6 +44,16 @@ spec:
                 description: The brokers' settings. A change restarts them one at a time.
                 nullable: true
                 properties:
+                  adminHosts:
+                    description: |-
+                      The DNS names under which browsers open the admin page, such as an Ingress's. A
+                      port-forward needs none.
+                    items:
+                      maxLength: 253
+                      pattern: ^[-a-zA-Z0-9.]+$
+                      type: string
+                    maxItems: 16
+                    type: array
                   adminTrustedNetworks:
                     description: |-
                       Networks such as 10.4.0.0/24 whose hosts may make admin calls without the token, for
@@ -62,6 +72,14 @@ spec:
                     description: Whether a topic is created when a client first uses it. The default is true.
                     nullable: true
                     type: boolean
+                  logFormat:
+                    description: Lines of text, or one JSON object on each line. The default is text.
+                    enum:
+                    - text
+                    - json
+                    - null
+                    nullable: true
+                    type: string
                   logLevel:
                     description: The least severe messages to log. The default is info.
                     enum:

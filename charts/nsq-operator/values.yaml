@@ -35,6 +35,20 @@ crds:
 
 # error, warn, info or debug
 logLevel: info
+# text or json
+logFormat: text
+
+# Both need the Prometheus Operator's CRDs.
+monitoring:
+  podMonitor:
+    # Scrapes the operator, and the brokers of every cluster that it watches.
+    enabled: false
+    interval: 15s
+  prometheusRule:
+    # The alerts of deploy/monitoring/alerts.yaml.
+    enabled: false
+  # For both, if your Prometheus selects them by label, as in {release: kube-prometheus-stack}.
+  labels: {}
 
 # These apply to the operator's own pod.
 resources:

@@ -24,6 +24,7 @@ use kube::{
         watcher,
     },
 };
+use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 use crate::{
@@ -31,17 +32,20 @@ use crate::{
     cluster::{self, INSTANCE_LABEL, MANAGED_BY_LABEL, Place},
     context::{Context, RETRY, Settings},
     link::{ClusterRef, Links},
+    metrics::{Kind, Metrics},
     resource::{Declared, NsqCluster, NsqTopic},
     topic,
 };
 
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Runs both controllers until SIGTERM or SIGINT.
-pub async fn run(client: Client, settings: Settings) {
+/// Runs both controllers until SIGTERM or SIGINT, and serves their metrics on `listener`.
+pub async fn run(client: Client, settings: Settings, listener: TcpListener) {
     let scope = Scope { client: client.clone(), namespace: settings.watch_namespace.clone() };
     let clusters = Controller::<Declared<NsqCluster>>::new(scope.api(), Default::default());
     let topics = Controller::<Declared<NsqTopic>>::new(scope.api(), Default::default());
+    let metrics = Arc::new(Metrics::new(clusters.store(), topics.store()));
+    tokio::spawn(metrics.clone().serve(listener));
     let (nodes, node_writer) = reflector::store();
     let (wake_clusters, woken_clusters) = mpsc::unbounded();
     let (wake_topics, woken_topics) = mpsc::unbounded();
@@ -74,7 +78,9 @@ pub async fn run(client: Client, settings: Settings) {
         .reconcile_on(woken_clusters)
         .shutdown_on_signal()
         .run(
-            |object, context| bounded(cluster::reconcile(object, context)),
+            |object, context| {
+                bounded(cluster::reconcile(object, context), Kind::Cluster, metrics.clone())
+            },
             retry,
             context.clone(),
         );
@@ -86,14 +92,27 @@ pub async fn run(client: Client, settings: Settings) {
             woken_topics.flat_map(move |cluster| stream::iter(topics_of(&cache, &cluster))),
         )
         .shutdown_on_signal()
-        .run(|object, context| bounded(topic::reconcile(object, context)), retry, context);
+        .run(
+            |object, context| {
+                bounded(topic::reconcile(object, context), Kind::Topic, metrics.clone())
+            },
+            retry,
+            context,
+        );
 
     tokio::join!(clusters.for_each(log_failure), topics.for_each(log_failure));
 }
 
 /// A request on a dead connection must not hold up its resource for good. Any step may be cut short.
-async fn bounded<E>(reconcile: impl Future<Output = Result<Action, E>>) -> Result<Action, E> {
-    tokio::time::timeout(RECONCILE_TIMEOUT, reconcile).await.unwrap_or_else(|_| {
+async fn bounded<E>(
+    reconcile: impl Future<Output = Result<Action, E>>,
+    kind: Kind,
+    metrics: Arc<Metrics>,
+) -> Result<Action, E> {
+    let started = Instant::now();
+    let outcome = tokio::time::timeout(RECONCILE_TIMEOUT, reconcile).await;
+    metrics.reconciled(kind, started.elapsed(), !matches!(outcome, Ok(Ok(_))));
+    outcome.unwrap_or_else(|_| {
         warn!("the reconcile timed out");
         Ok(Action::requeue(RETRY))
     })

@@ -10,13 +10,14 @@ mod controllers;
 #[cfg(test)]
 mod fixture;
 mod link;
+mod metrics;
 mod report;
 mod resource;
 mod topic;
 
 pub use context::Settings;
 pub use controllers::run;
-pub use resource::{Manifest, manifests};
+pub use resource::{LogFormat, Manifest, manifests};
 
 /// The operator's name as a field manager, in events and in labels.
 const OPERATOR: &str = "nsq-operator";

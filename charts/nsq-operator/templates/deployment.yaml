@@ -48,6 +48,10 @@ spec:
               value: {{ required "set clusterDomain" .Values.clusterDomain | quote }}
             - name: NSQ_OPERATOR_LOG_LEVEL
               value: {{ .Values.logLevel | quote }}
+            - name: NSQ_OPERATOR_LOG_FORMAT
+              value: {{ .Values.logFormat | quote }}
+            - name: NSQ_OPERATOR_METRICS_ADDRESS
+              value: "0.0.0.0:8080"
             {{- with .Values.watchNamespace }}
             - name: NSQ_OPERATOR_WATCH_NAMESPACE
               value: {{ . | quote }}
@@ -56,6 +60,9 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+          ports:
+            - name: metrics
+              containerPort: 8080
           resources: {{ toJson .Values.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

@@ -234,6 +234,8 @@ pub struct BrokerConfig {
     pub auto_create_channels: Option<bool>,
     /// The least severe messages to log. The default is info.
     pub log_level: Option<LogLevel>,
+    /// Lines of text, or one JSON object on each line. The default is text.
+    pub log_format: Option<LogFormat>,
     /// The largest message, such as 4Mi. The default is 1Mi, and the most is 64Mi.
     pub max_msg_size: Option<ByteSize>,
     /// The largest MPUB. The default is 5Mi, and the most is 64Mi.
@@ -243,6 +245,11 @@ pub struct BrokerConfig {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 43), pattern(r"^[0-9a-fA-F:.]+/[0-9]{1,3}$")))]
     pub admin_trusted_networks: Vec<String>,
+    /// The DNS names under which browsers open the admin page, such as an Ingress's. A
+    /// port-forward needs none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(max = 253), pattern(r"^[-a-zA-Z0-9.]+$")))]
+    pub admin_hosts: Vec<String>,
     /// The host:port of each nsqlookupd that the brokers also register with, while consumers move
     /// over from an existing NSQ.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -260,6 +267,13 @@ pub enum LogLevel {
     Warn,
     Info,
     Debug,
+}
+
+#[derive(Clone, Copy, Debug, JsonSchema, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]

@@ -54,11 +54,13 @@ pub fn template(desired: &Desired, etcd_members: u32, cluster_id: &str) -> PodTe
     args.extend(config.auto_create_topics.map(|on| format!("--auto-create-topics={on}")));
     args.extend(config.auto_create_channels.map(|on| format!("--auto-create-channels={on}")));
     args.extend(config.log_level.map(|level| format!("--log-level={level:?}").to_lowercase()));
+    args.extend(config.log_format.map(|format| format!("--log-format={format:?}").to_lowercase()));
     args.extend(config.max_msg_size.map(|size| format!("--max-msg-size={}", size.0)));
     args.extend(config.max_body_size.map(|size| format!("--max-body-size={}", size.0)));
     args.extend(
         config.admin_trusted_networks.iter().map(|it| format!("--admin-trusted-network={it}")),
     );
+    args.extend(config.admin_hosts.iter().map(|it| format!("--admin-host={it}")));
     args.extend(
         config.lookupd_tcp_addresses.iter().map(|it| format!("--lookupd-tcp-address={it}")),
     );
