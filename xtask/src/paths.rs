@@ -7,6 +7,9 @@ use std::{
 
 use anyhow::{Context, Result};
 
+pub const ADMIN_PAGE: &str = "broker/nsqd/page";
+pub const ALERT_TESTS: &str = "deploy/monitoring/alerts.test.yaml";
+pub const BROWSER_TEST: &str = "e2e/watching/page";
 pub const CHART: &str = "charts/nsq-operator";
 pub const CLIENT_DRIVERS: &str = "e2e/clients/drivers";
 pub const INSTRUMENT: &str = "broker/fuzz/instrument";

@@ -21,8 +21,9 @@ use crate::{
     tools,
 };
 
-/// The one test target that cargo leaves out unless it is named.
+/// The test targets that cargo leaves out unless they are named.
 const CLIENTS_TARGET: [&str; 2] = ["--test", "clients"];
+const WATCHING_TARGET: [&str; 2] = ["--test", "watching"];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Stage {
@@ -32,7 +33,7 @@ pub enum Stage {
     Shell,
     /// ruff and mypy
     Python,
-    /// ESLint
+    /// Prettier, ESLint and tsc
     Javascript,
     /// helm lint
     Chart,
@@ -46,6 +47,10 @@ pub enum Stage {
     Chaos,
     /// pynsq, gnsq and nsqjs against real brokers
     Clients,
+    /// The admin page in Chromium
+    Page,
+    /// The alerts with promtool, and the dashboard's queries with Prometheus
+    Monitoring,
     /// The operator and brokers on a real Kubernetes cluster
     Kubernetes,
 }
@@ -105,12 +110,15 @@ impl Stage {
             Self::Chart => command(tools::helm()?)
                 .args(["lint", "--strict", paths::CHART])
                 .arg("--set=image.repository=nsq-operator,nsqd.image.repository=nsqd")
+                .arg("--set=monitoring.podMonitor.enabled=true,monitoring.prometheusRule.enabled=true")
                 .run(),
-            Self::Clippy => clippy(&["--all-targets"]).and(clippy(&CLIENTS_TARGET)),
+            Self::Clippy => clippy(&["--all-targets"]).and(clippy(&[CLIENTS_TARGET, WATCHING_TARGET].concat())),
             Self::Crds => crds::check(),
             Self::Rust => tools::faketime().and_then(|()| cargo_test()?.run()),
             Self::Chaos => chaos::test(),
             Self::Clients => test_clients(),
+            Self::Page => test_page(),
+            Self::Monitoring => test_monitoring(),
             Self::Kubernetes => test_on_kubernetes(pytest_args),
         }
     }
@@ -142,11 +150,38 @@ fn lint_python() -> Result<()> {
 
 fn lint_javascript() -> Result<()> {
     let node = tools::node()?;
-    command(node.interpreter)
-        .arg(node.modules.join(".bin/eslint"))
-        .arg("--max-warnings=0")
+    let tool = |name: &str| {
+        let mut tool = command(&node.interpreter);
+        tool.arg(node.modules.join(".bin").join(name)).env("NODE_PATH", &node.modules);
+        tool
+    };
+    let projects = [paths::CLIENT_DRIVERS, paths::ADMIN_PAGE, paths::BROWSER_TEST];
+    tool("prettier").args(["--check", "--log-level=warn"]).args(projects).run()?;
+    for project in projects {
+        tool("eslint").arg("--max-warnings=0").current_dir(paths::root().join(project)).run()?;
+    }
+    tool("tsc").args(["--project", paths::ADMIN_PAGE]).run()
+}
+
+fn test_page() -> Result<()> {
+    let node = tools::node()?;
+    cargo_test()?
+        .args(WATCHING_TARGET)
+        .args(["--", "page::"])
+        .env("CHROMIUM", tools::chromium()?)
+        .env("NODE", node.interpreter)
         .env("NODE_PATH", node.modules)
-        .current_dir(paths::root().join(paths::CLIENT_DRIVERS))
+        .run()
+}
+
+fn test_monitoring() -> Result<()> {
+    let promtool = tools::promtool()?;
+    command(&promtool).args(["test", "rules", paths::ALERT_TESTS]).run()?;
+    cargo_test()?
+        .args(WATCHING_TARGET)
+        .args(["--", "monitoring::"])
+        .env("PROMETHEUS", tools::prometheus()?)
+        .env("PROMTOOL", promtool)
         .run()
 }
 

@@ -69,19 +69,35 @@ pub fn kind() -> Result<PathBuf> {
     conda("kind", KIND_PACKAGE)
 }
 
-/// Unpacks Debian's package instead of installing it, which would start a server on all addresses.
+pub fn chromium() -> Result<PathBuf> {
+    env::var_os("CHROMIUM").map_or_else(|| system("chromium"), |chosen| Ok(chosen.into()))
+}
+
 pub fn nats_server() -> Result<PathBuf> {
-    if let Some(found) = find("nats-server") {
+    unpacked("nats-server", "usr/sbin", "nats-server")
+}
+
+pub fn prometheus() -> Result<PathBuf> {
+    unpacked("prometheus", "usr/bin", "prometheus")
+}
+
+pub fn promtool() -> Result<PathBuf> {
+    unpacked("prometheus", "usr/bin", "promtool")
+}
+
+/// Unpacks Debian's package instead of installing it, which would start a server on all addresses.
+fn unpacked(package: &str, directory: &str, program: &str) -> Result<PathBuf> {
+    if let Some(found) = find(program) {
         return Ok(found);
     }
-    let folder = install_once("nats-server", "Debian's nats-server", |folder| {
-        refresh_apt("nats-server")?;
+    let folder = install_once(package, &format!("Debian's {package}"), |folder| {
+        refresh_apt(program)?;
         paths::make_empty(folder)?;
-        command("apt-get").args(["download", "-qq", "nats-server"]).current_dir(folder).run()?;
+        command("apt-get").args(["download", "-qq", package]).current_dir(folder).run()?;
         let package = fs::read_dir(folder)?.next().context("apt-get downloaded nothing")??;
         command("dpkg-deb").arg("--extract").arg(package.path()).arg(folder).run()
     })?;
-    Ok(folder.join("usr/sbin/nats-server"))
+    Ok(folder.join(directory).join(program))
 }
 
 /// An interpreter that has the Python clients, pytest, ruff and mypy.
@@ -103,7 +119,7 @@ pub fn python() -> Result<PathBuf> {
 
 pub struct Node {
     pub interpreter: PathBuf,
-    /// For `NODE_PATH`. It holds nsqjs and ESLint.
+    /// For `NODE_PATH`. It holds nsqjs, Playwright and the checkers.
     pub modules: PathBuf,
 }
 
@@ -112,7 +128,8 @@ pub fn node() -> Result<Node> {
     let project = paths::root().join(paths::CLIENT_DRIVERS);
     let mut lock = DefaultHasher::new();
     fs::read(project.join("package-lock.json"))?.hash(&mut lock);
-    let contents = format!("nsqjs and ESLint from npm (lock file {:x})", lock.finish());
+    let contents =
+        format!("nsqjs, Playwright and checkers from npm (lock file {:x})", lock.finish());
     let folder = install_once("npm", &contents, |folder| {
         paths::make_empty(folder)?;
         for file in ["package.json", "package-lock.json"] {

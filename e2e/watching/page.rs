@@ -1,0 +1,51 @@
+//! Starts a cluster for each script in `page/`, which drives Chromium.
+
+use std::{fs, process::Command};
+
+use anyhow::{Result, ensure};
+use nsq_e2e::{Cluster, Sandbox};
+use serde_json::json;
+
+use crate::{program, source};
+
+const TOKEN: &str = "open sesame";
+
+fn run(script: &str) -> Result<()> {
+    let sandbox = Sandbox::for_test()?;
+    let token_file = sandbox.path().join("token");
+    fs::write(&token_file, TOKEN)?;
+    let flag = format!("--admin-token-file={}", token_file.display());
+    let cluster = Cluster::start_in(&sandbox, 3, &[&flag])?;
+    let brokers = cluster.brokers().iter().map(|broker| {
+        json!({
+            "name": broker.id(),
+            "tcp": broker.tcp_address(),
+            "http": broker.http().address(),
+            "pid": broker.process_id(),
+        })
+    });
+    let status = Command::new(program("NODE")?)
+        // Consumers would keep it running.
+        .args(["--test", "--test-force-exit", "--test-reporter=spec"])
+        .arg(source("e2e/watching/page").join(script))
+        .env("CHROMIUM", program("CHROMIUM")?)
+        .env("CLUSTER", json!({"token": TOKEN, "brokers": Vec::from_iter(brokers)}).to_string())
+        .status()?;
+    ensure!(status.success(), "{script} failed");
+    Ok(())
+}
+
+#[test]
+fn every_view_shows_the_cluster() -> Result<()> {
+    run("views.test.cjs")
+}
+
+#[test]
+fn an_admin_acts() -> Result<()> {
+    run("actions.test.cjs")
+}
+
+#[test]
+fn clients_and_other_sites_get_no_hold() -> Result<()> {
+    run("safety.test.cjs")
+}
