@@ -13,7 +13,7 @@ use std::{
     rc::Rc,
 };
 
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, OFlags, fadvise, fcntl_setfl};
 
 use crate::{LogError, error::At};
 
@@ -132,6 +132,14 @@ impl File {
         match self {
             Self::Real(file) => drop(fadvise(file, 0, None, Advice::DontNeed)),
             Self::Mounted(file) => file.evict(),
+        }
+    }
+
+    /// Writes go straight to the disk, where the file system allows it. They must then be of whole
+    /// pages, from memory that is aligned to one.
+    pub fn bypass_cache(&self) {
+        if let Self::Real(file) = self {
+            fcntl_setfl(file, OFlags::DIRECT).ok();
         }
     }
 

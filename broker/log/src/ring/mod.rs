@@ -68,6 +68,7 @@ impl Ring {
     pub fn create(path: &Path, bytes: u64) -> Result<Self, LogError> {
         let file = File::open(path, Mode::Replace).at(path)?;
         file.sync_data().syncing(path)?;
+        file.bypass_cache();
         sync_directory(path.parent().expect("a file is in a directory"))?;
         Ok(Self {
             file,
@@ -95,7 +96,7 @@ impl Ring {
     /// then sync their own files.
     pub fn write<'a>(
         &mut self,
-        runs: impl Iterator<Item = (RingKey, &'a Run)>,
+        runs: impl Iterator<Item = (RingKey, &'a Run)> + Clone,
     ) -> Result<Option<Hold>, LogError> {
         if self.failed {
             return Ok(None);
@@ -137,8 +138,9 @@ impl Ring {
             return true;
         }
         let length = pages.next_multiple_of(GROWTH_PAGES).min(self.size);
-        let zeros = vec![0; (length - self.length) as usize * PAGE_BYTES];
-        let grown = self.file.write_all_at(&zeros, self.length * PAGE_BYTES as u64).is_ok();
+        let mut zeros = Pages::default();
+        let zeros = zeros.blank((length - self.length) as usize);
+        let grown = self.file.write_all_at(zeros, self.length * PAGE_BYTES as u64).is_ok();
         if grown {
             self.length = length;
         }

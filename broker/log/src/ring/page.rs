@@ -23,15 +23,39 @@ use crate::{Offset, Run};
 pub(super) const PAGE_BYTES: usize = 4096;
 pub(super) const FORMAT_VERSION: u16 = 1;
 const HEADER_BYTES: usize = 40;
+const ENTRY_BYTES: usize = 28;
 
 /// One write, being put together.
 #[derive(Debug, Default)]
-pub(super) struct Pages(Vec<u8>);
+pub(super) struct Pages {
+    buffer: Vec<u8>,
+    /// Where in the buffer the first page begins, so that it is aligned in memory.
+    start: usize,
+}
 
 impl Pages {
+    fn clear(&mut self, pages: usize) {
+        self.buffer.clear();
+        self.buffer.reserve((pages + 1) * PAGE_BYTES);
+        self.start = self.buffer.as_ptr().addr().wrapping_neg() % PAGE_BYTES;
+        self.buffer.resize(self.start, 0);
+    }
+
+    fn used(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    pub fn blank(&mut self, pages: usize) -> &[u8] {
+        self.clear(pages);
+        self.buffer.put_bytes(0, pages * PAGE_BYTES);
+        &self.buffer[self.start..]
+    }
+
     /// Returns how many pages the runs take.
-    pub fn fill<'a>(&mut self, runs: impl Iterator<Item = (RingKey, &'a Run)>) -> u64 {
-        self.0.clear();
+    pub fn fill<'a>(&mut self, runs: impl Iterator<Item = (RingKey, &'a Run)> + Clone) -> u64 {
+        let bytes: usize = runs.clone().map(|(_, run)| ENTRY_BYTES + run.bytes().len()).sum();
+        let pages = bytes.div_ceil(PAGE_BYTES - HEADER_BYTES);
+        self.clear(pages);
         for (key, run) in runs {
             for field in [key.directory, key.cuts, run.start().0] {
                 self.put(&field.to_le_bytes());
@@ -39,26 +63,26 @@ impl Pages {
             self.put(&(run.bytes().len() as u32).to_le_bytes());
             self.put(run.bytes());
         }
-        self.0.len().div_ceil(PAGE_BYTES) as u64
+        pages as u64
     }
 
     fn put(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            if self.0.len().is_multiple_of(PAGE_BYTES) {
-                self.0.put_bytes(0, HEADER_BYTES);
+            if self.used().is_multiple_of(PAGE_BYTES) {
+                self.buffer.put_bytes(0, HEADER_BYTES);
             }
-            let room = PAGE_BYTES - self.0.len() % PAGE_BYTES;
+            let room = PAGE_BYTES - self.used() % PAGE_BYTES;
             let part;
             (part, bytes) = bytes.split_at(room.min(bytes.len()));
-            self.0.extend_from_slice(part);
+            self.buffer.extend_from_slice(part);
         }
     }
 
     pub fn seal(&mut self, first: u64, needed_from: u64) -> &[u8] {
-        let used = self.0.len();
-        self.0.resize(used.next_multiple_of(PAGE_BYTES), 0);
-        let end = first + (self.0.len() / PAGE_BYTES) as u64;
-        for (index, page) in self.0.chunks_mut(PAGE_BYTES).enumerate() {
+        let used = self.used();
+        self.buffer.resize(self.start + used.next_multiple_of(PAGE_BYTES), 0);
+        let end = first + used.div_ceil(PAGE_BYTES) as u64;
+        for (index, page) in self.buffer[self.start..].chunks_mut(PAGE_BYTES).enumerate() {
             let mut fields = &mut page[4..];
             fields.put_u16_le(FORMAT_VERSION);
             fields.put_u16_le(((used - index * PAGE_BYTES).min(PAGE_BYTES) - HEADER_BYTES) as u16);
@@ -68,7 +92,7 @@ impl Pages {
             let checksum = crc32c(&page[4..]);
             page[..4].copy_from_slice(&checksum.to_le_bytes());
         }
-        &self.0
+        &self.buffer[self.start..]
     }
 }
 
