@@ -14,5 +14,8 @@ pub use nsq_log::Epoch;
 pub use nsq_protocol::{ChannelName, InvalidName, TopicName};
 pub use planner::Move;
 pub use progress::{Progress, is_moving, planned_assignments, progress};
-pub use store::{EtcdConfig, Hearsay, Presence, Store, StoreError, TlsIdentity};
+pub use store::{
+    Action, EtcdConfig, Hearsay, Loss, Presence, RecoveryReport, Store, StoreError, TlsIdentity,
+    TopicChange,
+};
 pub use validation::InvalidConfig;

@@ -4,11 +4,13 @@
 //! lock                          held by the running broker
 //! identity.json                 the cluster and the node that the files belong to
 //! metadata                      a lone broker's topics and channels
+//! metadata-copy                 a clustered broker's copy of what etcd holds
 //! ring                          the latest appends of all replicas, while the broker runs
 //! partitions/<topic id>-<n>/    one replica: copy.json and its segment files
 //! ```
 
 mod ahead;
+mod belonging;
 mod cache;
 mod copy;
 mod error;

@@ -8,6 +8,7 @@ mod broker;
 mod capacity;
 mod clock;
 mod door;
+mod duty;
 mod http;
 mod logging;
 mod meters;

@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures::FutureExt;
-use nsq_cluster::{BalancerConfig, Presence, run_balancer};
+use nsq_cluster::Loss;
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
@@ -14,11 +14,12 @@ use tokio::{
 
 use crate::{
     broker::Broker,
+    duty::Duty,
     http,
     logging::LogLevel,
     options::Options,
     peer,
-    replicas::{Roster, sweep},
+    replicas::{Roster, scrub, sweep},
     startup, tcp,
 };
 
@@ -27,8 +28,8 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 
 struct Server {
     broker: Arc<Broker>,
-    roster: Roster,
-    presence: Presence,
+    /// `None` while etcd has lost data.
+    duty: Option<Duty>,
     /// Aborted when dropped.
     _background: JoinSet<()>,
 }
@@ -46,9 +47,11 @@ pub async fn run(options: Options, log_level: LogLevel) -> Result<()> {
         started = Server::start(options, log_level) => started?,
         () = asked_to_stop() => return Ok(()),
     };
-    tokio::select! {
-        () = server.roster.follow() => {}
-        () = asked_to_stop() => {}
+    loop {
+        tokio::select! {
+            () = server.until_belief_changes() => server.change_duty().await?,
+            () = asked_to_stop() => break,
+        }
     }
     server.stop().await;
     Ok(())
@@ -62,10 +65,14 @@ fn listen(socket: TcpSocket) -> Result<TcpListener> {
 impl Server {
     async fn start(options: Options, log_level: LogLevel) -> Result<Self> {
         let (broker, sockets) = startup::prepare(options, log_level).await?;
-        let roster = Roster::recover(broker.clone()).await?;
+        let roster = match broker.store.loss() {
+            None => Some(Roster::recover(broker.clone()).await?),
+            Some(_) => None,
+        };
 
         let mut background = JoinSet::new();
         background.spawn(sweep(broker.clone()));
+        background.spawn(scrub(broker.clone()));
         if let Some(socket) = sockets.peer {
             let serving =
                 peer::listen(broker.clone(), listen(socket)?).context("--peer-tls-dir")?;
@@ -77,15 +84,10 @@ impl Server {
         let [tcp, http, lookup] = [sockets.tcp, sockets.http, sockets.lookup].map(listen);
         let (tcp, http, lookup) = (tcp?, http?, lookup?);
         let https = sockets.https.map(listen).transpose()?;
-        let presence = broker.store.register(&broker.me, broker.registration.clone()).await?;
-        let cluster = &broker.options.cluster;
-        if cluster.balancer {
-            let config = BalancerConfig {
-                name: broker.me.to_string(),
-                replace_after: cluster.replace_after,
-            };
-            background.spawn(run_balancer(broker.store.clone(), config));
-        }
+        let duty = match roster {
+            Some(roster) => Duty::begin(&broker, roster).await?,
+            None => None,
+        };
 
         tracing::info!(
             version = env!("CARGO_PKG_VERSION"),
@@ -102,25 +104,65 @@ impl Server {
             broker.connections.spawn(http::serve_tls(broker.clone(), https, tls.config()));
         }
         background.spawn(http::background(broker.clone()));
-        Ok(Self { broker, roster, presence, _background: background })
+        Ok(Self { broker, duty, _background: background })
     }
 
-    async fn stop(mut self) {
+    async fn until_belief_changes(&mut self) {
+        let store = &self.broker.store;
+        match &mut self.duty {
+            Some(duty) => tokio::select! {
+                () = duty.roster.follow() => {}
+                () = store.await_loss(|loss| loss.is_some()) => {}
+            },
+            None => {
+                if let Some(Loss::Behind(reason)) = store.loss() {
+                    tracing::error!(
+                        reason,
+                        "all partitions here are stopped and their files kept, until `nsqctl \
+                         recover` rebuilds the metadata. See docs/recovery.md"
+                    );
+                }
+                store.await_loss(|loss| !matches!(loss, Some(Loss::Behind(_)))).await
+            }
+        }
+    }
+
+    async fn change_duty(&mut self) -> Result<()> {
+        if let Some(duty) = self.duty.take() {
+            duty.suspend().await;
+        }
+        match self.broker.store.loss() {
+            Some(Loss::Behind(_)) => {}
+            Some(loss @ Loss::Absorbed) => bail!("{loss}"),
+            None => {
+                tracing::info!("the metadata is whole again");
+                let roster = Roster::recover(self.broker.clone()).await?;
+                self.duty = Duty::begin(&self.broker, roster).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn stop(self) {
         tracing::info!("stopping");
         let broker = &self.broker;
-        let leave = async {
-            // First, so that the balancer does not ask for leadership to come back.
-            self.presence.leave().await;
-            Roster::hand_over(broker).await;
+        let drain = async {
             broker.stopping.cancel();
             broker.connections.close();
             timeout(DRAIN_LIMIT, broker.connections.wait()).await.ok();
             broker.links.flush().await;
         };
+        let Some(Duty { mut roster, presence, .. }) = self.duty else { return drain.await };
+        let leave = async {
+            // First, so that the balancer does not ask for leadership to come back.
+            presence.leave().await;
+            Roster::hand_over(broker).await;
+            drain.await;
+        };
         tokio::select! {
             () = leave => {}
-            () = self.roster.follow() => {}
+            () = roster.follow() => {}
         }
-        self.roster.close().await;
+        tokio::join!(roster.close(), broker.store.flush_copy());
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use nsq_cluster::{BrokerId, EtcdConfig, Registration, Settings, Store, StoreError, TlsIdentity};
+use nsq_cluster::{BrokerId, EtcdConfig, Registration, Store, StoreError, TlsIdentity};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpSocket,
@@ -59,16 +59,17 @@ pub async fn prepare(options: Options, log_level: LogLevel) -> Result<(Arc<Broke
         peer: cluster.peer_address.map(|address| bind("--peer-address", address)).transpose()?,
     };
 
-    let (store, size) = match cluster.etcd.is_empty() {
-        true => (Store::open_file(&data.metadata_file()).await?, Some(1)),
-        false => (connect(cluster).await?, cluster.cluster_size),
-    };
     let me = BrokerId::new(cluster.node_name.as_deref().unwrap_or(LONE_NAME));
+    let files_of = data.cluster_of_replicas()?;
+    let store = match cluster.etcd.is_empty() {
+        true => Store::open_file(&data.metadata_file()).await?,
+        false => connect(cluster, &me, &data.metadata_copy_file(), &files_of).await?,
+    };
     let cluster_uid = store.view().cluster_uid.clone().context("the cluster has no id")?;
-    data.claim(&cluster_uid, &me)?;
-    if size.is_some() {
-        store.set_settings(Settings { size }).await?;
+    if store.view().recovery.has_absorbed(&files_of) {
+        data.pass_to(&cluster_uid)?;
     }
+    data.claim(&cluster_uid, &me)?;
     let broker = Broker {
         me,
         cluster_uid,
@@ -134,7 +135,12 @@ fn read_identity(flag: &'static str, directory: Option<&Path>) -> Result<Option<
     directory.map(TlsIdentity::from_dir).transpose().context(flag)
 }
 
-async fn connect(cluster: &ClusterOptions) -> Result<Store> {
+async fn connect(
+    cluster: &ClusterOptions,
+    me: &BrokerId,
+    copy: &Path,
+    files_of: &Option<String>,
+) -> Result<Store> {
     let config = EtcdConfig {
         endpoints: cluster.etcd.clone(),
         cluster_id: cluster.cluster_id.clone(),
@@ -142,7 +148,7 @@ async fn connect(cluster: &ClusterOptions) -> Result<Store> {
     };
     let (deadline, mut announced) = (Instant::now() + cluster.etcd_wait, false);
     loop {
-        match Store::connect(config.clone()).await {
+        match Store::connect_as_broker(config.clone(), me, copy, files_of.clone()).await {
             Ok(store) => return Ok(store),
             Err(error @ StoreError::Unavailable(_)) if Instant::now() < deadline => {
                 if !std::mem::replace(&mut announced, true) {
@@ -150,6 +156,7 @@ async fn connect(cluster: &ClusterOptions) -> Result<Store> {
                 }
                 sleep(Duration::from_millis(200)).await;
             }
+            Err(error @ StoreError::File { .. }) => return Err(error.into()),
             Err(error) => bail!("--etcd {}: {error}", cluster.etcd.join(",")),
         }
     }

@@ -1,4 +1,8 @@
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -15,6 +19,7 @@ pub struct Etcd {
 struct Member {
     process: Process,
     host: Host,
+    data_path: PathBuf,
     /// Where brokers reach it.
     advertised: SocketAddr,
 }
@@ -42,11 +47,12 @@ impl Etcd {
             let [client, peer] = [CLIENT_PORT, PEER_PORT].map(|port| host.port(port));
             let reach = |address| network.map_or(Ok(address), |it| it.relay(&name, address));
             let (advertised, peer_url) = (reach(client)?, url(reach(peer)?));
+            let data_path = sandbox.path().join(&name);
             let mut process = Process::new(sandbox, &name, &sandbox.programs().etcd);
             process
                 .command()
                 .args(["--name", &name, "--data-dir"])
-                .arg(sandbox.path().join(&name))
+                .arg(&data_path)
                 .args(["--listen-client-urls", &url(client)])
                 .args(["--advertise-client-urls", &url(advertised)])
                 .args(["--listen-peer-urls", &url(peer)])
@@ -59,7 +65,7 @@ impl Etcd {
                     _ => &["--pre-vote=true"],
                 });
             peers.push(format!("{name}={peer_url}"));
-            members.push(Member { process, host, advertised });
+            members.push(Member { process, host, data_path, advertised });
         }
         for member in &mut members {
             member.process.command().args(["--initial-cluster", &peers.join(",")]);
@@ -95,6 +101,10 @@ impl Etcd {
 
     pub fn member(&mut self, index: usize) -> &mut Process {
         &mut self.members[index].process
+    }
+
+    pub fn data_path(&self, index: usize) -> &Path {
+        &self.members[index].data_path
     }
 
     /// Starts the members that are not running, and waits until all are healthy.

@@ -26,6 +26,7 @@ mod cuts;
 mod deferral;
 mod deletion;
 mod depth;
+mod disasters;
 mod failover;
 mod features;
 mod fork_http;

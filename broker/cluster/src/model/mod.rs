@@ -4,6 +4,7 @@ mod broker;
 mod channel;
 mod listing;
 mod partition;
+mod recovery;
 mod topic;
 mod view;
 
@@ -11,5 +12,6 @@ pub use broker::*;
 pub use channel::*;
 pub use listing::*;
 pub use partition::*;
+pub use recovery::*;
 pub use topic::*;
 pub use view::*;

@@ -38,6 +38,7 @@ pub struct View {
     pub revision: Revision,
     /// Drawn at random when the store is first used. Brokers keep it beside their data.
     pub cluster_uid: Option<String>,
+    pub recovery: Recovery,
     pub settings: Settings,
     pub brokers: BTreeMap<BrokerId, Arc<BrokerView>>,
     pub topics: Topics,

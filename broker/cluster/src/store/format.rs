@@ -1,9 +1,11 @@
 //! How a record is written: `{"format":1,"value":...}`.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{StoreError, backend::Entry};
-use crate::Versioned;
+use crate::{Versioned, View};
 
 const FORMAT: u32 = 1;
 
@@ -18,9 +20,20 @@ struct FormatOnly {
     format: u32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct ClusterRecord {
     pub uid: String,
+    #[serde(default)]
+    pub recoveries: u32,
+    #[serde(default)]
+    pub absorbed: BTreeSet<String>,
+}
+
+impl ClusterRecord {
+    pub fn of(view: &View) -> Option<Self> {
+        let (recoveries, absorbed) = (view.recovery.count, view.recovery.absorbed.clone());
+        Some(Self { uid: view.cluster_uid.clone()?, recoveries, absorbed })
+    }
 }
 
 pub(super) fn encode(value: &impl Serialize) -> String {

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::{BrokerId, PartitionId, TopicId, TopicName};
 
 pub(super) const ALL_PARTITIONS: &str = "partitions/";
+pub(super) const ALL_TESTIMONIES: &str = "recovery/";
 pub(super) const ALL_TOPICS: &str = "topics/";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,6 +20,9 @@ pub(super) enum Key {
     Assignment(PartitionId),
     State(PartitionId),
     Deletion(TopicId),
+    Witness(BrokerId),
+    /// It is read by its key, and is no part of a view.
+    Testimony(BrokerId, u32),
 }
 
 impl Key {
@@ -37,6 +41,7 @@ impl Key {
             ["partitions", id, index, "assignment"] => Self::Assignment(partition(id, index)?),
             ["partitions", id, index, "state"] => Self::State(partition(id, index)?),
             ["deleted", id] => Self::Deletion(id.parse().ok()?),
+            ["recovery", name, "witness"] => Self::Witness(BrokerId::new(name)),
             _ => return None,
         };
         // Numbers have several spellings, and only one of them is the record.
@@ -73,6 +78,8 @@ impl fmt::Display for Key {
             Self::Assignment(p) => write!(f, "{ALL_PARTITIONS}{}/{}/assignment", p.topic, p.index),
             Self::State(p) => write!(f, "{ALL_PARTITIONS}{}/{}/state", p.topic, p.index),
             Self::Deletion(topic) => write!(f, "deleted/{topic}"),
+            Self::Witness(broker) => write!(f, "{ALL_TESTIMONIES}{broker}/witness"),
+            Self::Testimony(broker, part) => write!(f, "{ALL_TESTIMONIES}{broker}/{part}"),
         }
     }
 }

@@ -18,6 +18,7 @@ mod partitions;
 mod pins;
 mod presence;
 mod records;
+mod recovery;
 mod topics;
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
@@ -40,6 +41,7 @@ pub use self::{
     etcd::{EtcdConfig, TlsIdentity},
     hearsay::Hearsay,
     presence::Presence,
+    recovery::{Action, Loss, RecoveryReport, TopicChange},
 };
 use crate::{Revision, Settings, View};
 
@@ -57,6 +59,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub struct Store {
     backend: Arc<dyn Backend>,
     mirror: Arc<Mirror>,
+    /// The mirror's, or those of them that a sentry lets through.
+    views: watch::Sender<Arc<View>>,
+    sentry: Option<Arc<recovery::Sentry>>,
     topic_turn: Arc<Mutex<()>>,
 }
 
@@ -79,24 +84,30 @@ impl Store {
     }
 
     async fn start(backend: Arc<dyn Backend>, mirror: Arc<Mirror>) -> Result<Self, StoreError> {
-        let store = Self { backend, mirror, topic_turn: Arc::default() };
-        if store.view().cluster_uid.is_none() {
-            let key = Key::Cluster;
-            let record = ClusterRecord { uid: format!("{:032x}", rand::random::<u128>()) };
+        let views = mirror.view.clone();
+        let store = Self { backend, mirror, views, sentry: None, topic_turn: Arc::default() };
+        store.found_cluster().await
+    }
+
+    /// Gives the cluster its id, if it has none.
+    async fn found_cluster(self) -> Result<Self, StoreError> {
+        if self.view().cluster_uid.is_none() {
+            let (key, uid) = (Key::Cluster, format!("{:032x}", rand::random::<u128>()));
+            let record = ClusterRecord { uid, ..ClusterRecord::default() };
             let create = Transaction::default().if_absent(&key).put(&key, &record).read(&key);
-            for entry in store.backend.transact(create).await?.reads.iter().flatten() {
-                store.reach(entry.decode::<ClusterRecord>()?.revision).await;
+            for entry in self.backend.transact(create).await?.reads.iter().flatten() {
+                self.reach(entry.decode::<ClusterRecord>()?.revision).await;
             }
         }
-        Ok(store)
+        Ok(self)
     }
 
     pub fn view(&self) -> Arc<View> {
-        self.mirror.view.borrow().clone()
+        self.views.borrow().clone()
     }
 
     pub fn watch(&self) -> watch::Receiver<Arc<View>> {
-        self.mirror.view.subscribe()
+        self.views.subscribe()
     }
 
     /// Whether the view is being kept current.

@@ -63,7 +63,17 @@ impl Records {
 
     fn set(&mut self, key: &Key, entry: Option<&Entry>) -> Result<(), StoreError> {
         match key {
-            Key::Cluster => self.view.cluster_uid = value(entry)?.map(|c: ClusterRecord| c.uid),
+            Key::Cluster => {
+                let record: Option<ClusterRecord> = value(entry)?;
+                self.view.cluster_uid = record.as_ref().map(|record| record.uid.clone());
+                let ClusterRecord { recoveries, absorbed, .. } = record.unwrap_or_default();
+                (self.view.recovery.count, self.view.recovery.absorbed) = (recoveries, absorbed);
+            }
+            Key::Witness(id) => match value(entry)? {
+                Some(witness) => _ = self.view.recovery.witnesses.insert(id.clone(), witness),
+                None => _ = self.view.recovery.witnesses.remove(id),
+            },
+            Key::Testimony(..) => {}
             Key::Settings => self.view.settings = value(entry)?.unwrap_or_default(),
             Key::Balancer => self.term = entry.map(|entry| entry.revision),
             Key::Registration(id) => {

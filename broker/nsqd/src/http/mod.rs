@@ -20,6 +20,7 @@ mod placement;
 mod plan;
 mod policies;
 mod publish;
+mod recovery;
 mod reply;
 mod routes;
 mod state;

@@ -92,6 +92,7 @@ pub(super) async fn many(call: &Call<'_>) -> Result<Reply, Failure> {
 async fn destination(call: &Call<'_>) -> Result<(TopicName, Option<u32>), Failure> {
     let (topic, partition) = (call.topic_or("INVALID_TOPIC")?, call.partition()?);
     call.require_grant(|grants| grants.may_publish(&topic)).await?;
+    call.broker.store.ensure_sound()?;
     let http = &call.broker.http;
     if http.refuses_writes(true)
         && http.refuses_writes(call.broker.topic(&topic).is_ok_and(|it| it.topic.config.ordered))

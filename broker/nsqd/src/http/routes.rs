@@ -12,7 +12,7 @@ use super::{
     listener::Connection,
     lookup, messages, metrics, overview, page, peek, placement, plan, policies,
     publish::{self, Form},
-    reply, stats, tombstones, topics,
+    recovery, reply, stats, tombstones, topics,
 };
 use crate::options::TlsRequired;
 
@@ -139,6 +139,8 @@ async fn other(call: &Call<'_>) -> Result<Reply, Failure> {
 
         POST @ _, "/topic/partition/move" => placement::move_partition(call).await,
         POST @ _, "/topic/partition/unpin" => placement::unpin(call).await,
+        GET | POST @ _, "/topic/partition/recover" => recovery::partition(call).await,
+        GET | POST @ _, "/cluster/recover" => recovery::cluster(call).await,
         POST @ _, "/cluster/node/remove" => placement::remove_node(call).await,
         GET @ _, "/cluster/plan" => plan::moves(call).await,
         GET @ Nsqd, "/cluster/overview" => overview::summary(call).await,

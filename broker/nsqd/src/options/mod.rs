@@ -103,6 +103,12 @@ pub struct Options {
     /// Create a channel when a client first subscribes to it
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true, value_parser = switch)]
     pub auto_create_channels: bool,
+    /// How often all logs are read and checked for damage
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = period)]
+    pub scrub_interval: Duration,
+    /// How fast they are read for that. 0 for never
+    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20)]
+    pub scrub_bytes_per_second: u64,
     /// The most memory for bytes from and to clients, half for each direction
     #[arg(long, value_name = "BYTES", default_value_t = 96 << 20, value_parser = value_parser!(u64).range(1 << 20..=1 << 40), help_heading = "Limits")]
     pub max_buffered_bytes: u64,

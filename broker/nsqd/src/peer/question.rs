@@ -16,6 +16,8 @@ pub enum Question {
     /// Answered with a [`super::Page`].
     Peek(super::Peek),
     Stats,
+    /// Answered by any replica, with its `Holdings`.
+    Holdings,
     /// Whether it obeys the topic's record as of this revision.
     Obeys(Revision),
     /// Answered with a list of [`TraceEvent`].

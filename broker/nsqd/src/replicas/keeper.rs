@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Host, host::Remains};
+use super::{Host, host::Remains, rescue::was_rescued};
 use crate::{broker::Broker, data::DataError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -28,6 +28,8 @@ pub(super) enum Order {
 enum End {
     Failed,
     Superseded,
+    /// The partition was given to another copy, which may lack what this life saw committed.
+    Overruled,
     Ordered,
 }
 
@@ -69,6 +71,7 @@ impl Keeper {
                     self.delete().await;
                     self.wait_until_wanted().await;
                 }
+                End::Overruled => {}
                 End::Ordered => break,
             }
         }
@@ -132,7 +135,13 @@ impl Keeper {
     }
 
     async fn relay_orders(&mut self, host: &Arc<Host>) -> End {
+        let mut rescued = true;
         while let Some(metadata) = self.metadata() {
+            let state = metadata.state.as_ref().map(|state| &state.value);
+            let was = std::mem::replace(&mut rescued, state.is_some_and(was_rescued));
+            if rescued && !was && state.is_some_and(|it| it.leader.broker != self.broker.me) {
+                return End::Overruled;
+            }
             if host.configure(metadata) {
                 return End::Superseded;
             }

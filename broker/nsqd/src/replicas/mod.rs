@@ -8,6 +8,7 @@
 //! - `ring_writer` makes the small appends of all replicas durable with one sync.
 //! - `questions`, `survey`, `ages`, `traces` and `latencies` serve administrators.
 //! - `sweep` looks after retention, disk space and idle replicas.
+//! - `scrub` looks for damage, and `rescue` helps a partition that has lost its in-sync copies.
 
 mod ages;
 mod consumers;
@@ -17,8 +18,10 @@ mod keeper;
 mod latencies;
 mod peek;
 mod questions;
+mod rescue;
 mod ring_writer;
 mod roster;
+mod scrub;
 mod survey;
 mod sweep;
 mod traces;
@@ -33,7 +36,9 @@ pub use self::{
     consumers::{DeadBatch, Outlet},
     host::{Host, Reply},
     questions::answer,
+    rescue::Census,
     roster::Roster,
+    scrub::scrub,
     survey::survey,
     sweep::sweep,
 };

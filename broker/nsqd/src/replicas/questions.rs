@@ -22,6 +22,9 @@ pub async fn answer(broker: &Broker, partition: PartitionId, question: Question)
     Ok(match question {
         Question::Trace(query) => json!(broker.replicas.traces.find(&query)),
         Question::Stats => json!(host?.stats().ok_or(Refusal::NotLeader)?),
+        Question::Holdings => {
+            json!(host?.act(|machine, _| machine.holdings()).ok_or(Refusal::NotLeader)?)
+        }
         Question::Survey(topic) => {
             tokio::task::block_in_place(|| json!(super::survey(broker, topic.as_ref())))
         }

@@ -25,12 +25,12 @@ const SLACK_BYTES: u64 = 64 << 10;
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Line {
+pub(in crate::store) struct Line {
     pub revision: Revision,
     pub changes: Vec<Change>,
 }
 
-pub(super) struct Journal {
+pub(in crate::store) struct Journal {
     path: PathBuf,
     /// `None` if the file is missing, or a failed write has left its contents in doubt.
     tail: Option<Tail>,

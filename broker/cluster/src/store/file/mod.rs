@@ -14,7 +14,7 @@ use std::{
 use futures::FutureExt;
 use tokio::sync::Mutex;
 
-use self::journal::{Journal, Line};
+pub(super) use self::journal::{Journal, Line};
 use super::{
     StoreError,
     backend::{Backend, Change, Entry, Guard, LeaseId, Outcome, Reply, Transaction, Write},

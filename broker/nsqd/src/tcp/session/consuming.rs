@@ -66,6 +66,9 @@ impl Session {
     }
 
     pub async fn subscribe(&mut self, interest: Interest, family: Family, out: &mut Vec<u8>) {
+        if let Err(error) = self.broker.store.ensure_sound() {
+            return self.fail(subscribe_fault(&error.into(), family));
+        }
         let listed = match self.admit(&interest) {
             Ok(listed) => listed,
             Err(error) => return self.fail(error),

@@ -162,6 +162,9 @@ impl Session {
             return Ok(());
         }
         self.send_batch();
+        if let Err(error) = self.broker.store.ensure_sound() {
+            return Err(publish_fault(&error.into(), kind.verb, kind.family));
+        }
         if self.refuses_writes(publish.topic) {
             return Err(writes_disabled(publish.topic, kind.verb, kind.family));
         }
