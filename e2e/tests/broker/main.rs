@@ -44,6 +44,7 @@ mod recovery;
 mod session;
 mod startup;
 mod unfinished_work;
+mod upgrades;
 mod upstream_http;
 mod upstream_tcp;
 

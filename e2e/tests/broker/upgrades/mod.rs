@@ -1,0 +1,4 @@
+//! What one build must make of another's files, records and streams.
+
+mod fixtures;
+mod newer;
