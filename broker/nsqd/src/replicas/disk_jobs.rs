@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 
 use nsq_cluster::Durability;
 use nsq_log::{Hold, SyncJob};
-use nsq_partition::Instant;
+use nsq_partition::{Instant, Storage};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Host;
 use crate::{
@@ -19,11 +20,16 @@ const BUFFERED_SYNC_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the ring alone stands for what it holds, unless it needs the room sooner.
 const RING_SYNC_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Syncs that no publish waits for take turns. Thousands can fall due at once, and each takes a thread.
+static CHECKPOINT_TURNS: Semaphore = Semaphore::const_new(8);
+
 /// At most one thread syncs, and one does chores.
 #[derive(Default)]
 pub(super) struct DiskJobs {
     syncing: bool,
-    sync_at: Option<Instant>,
+    in_ring: bool,
+    checkpoint_at: Option<Instant>,
+    awaits_turn: bool,
     doing_chores: bool,
 }
 
@@ -36,51 +42,77 @@ impl DiskJobs {
             host.disk_threads.spawn_blocking(move || worker.do_chores());
         }
         if let Some(job) = log.begin_ring_job() {
+            self.in_ring = true;
             host.broker.replicas.ring.submit(host, job);
         }
         if !self.syncing
-            && let Some(job) = self.due_sync(log, now)
+            && let Some(job) = self.awaited_sync(log)
         {
             self.syncing = true;
             let worker = host.clone();
-            host.disk_threads.spawn_blocking(move || worker.keep_syncing(job));
+            host.disk_threads.spawn_blocking(move || worker.keep_syncing(job, None));
         }
-        self.sync_at.filter(|_| !self.syncing).unwrap_or(Instant::NEVER)
-    }
-
-    fn due_sync(&mut self, log: &mut LocalLog, now: Instant) -> Option<SyncJob> {
+        if self.syncing || self.awaits_turn || log.is_synced() {
+            self.checkpoint_at = None;
+            return Instant::NEVER;
+        }
         let interval = match log.durability() {
             Durability::Buffered => BUFFERED_SYNC_INTERVAL,
             Durability::Fsync => RING_SYNC_INTERVAL,
         };
-        if !log.is_synced() && !log.must_sync() && now < *self.sync_at.get_or_insert(now + interval)
-        {
-            return None;
+        let checkpoint_at = *self.checkpoint_at.get_or_insert(now + interval);
+        if now < checkpoint_at && !log.must_sync() {
+            return checkpoint_at;
         }
-        self.sync_at = None;
-        log.begin_sync()
+        self.awaits_turn = true;
+        host.disk_threads.spawn(host.clone().checkpoint());
+        Instant::NEVER
+    }
+
+    /// For what is not yet stored, and that the ring does not see to.
+    fn awaited_sync(&self, log: &mut LocalLog) -> Option<SyncJob> {
+        let is_behind = log.segments().last().is_some_and(|last| log.stored() < last.end);
+        (is_behind && !self.in_ring).then(|| log.begin_sync())?
     }
 }
 
 impl Host {
     pub(super) fn finish_ring_job(self: &Arc<Self>, hold: Option<Hold>) {
         let mut core = self.core.lock();
+        core.disk_jobs.in_ring = false;
         core.log().expect("a life waits for its jobs").finish_ring_job(hold);
         self.settle(&mut core, clock::now());
     }
 
-    fn keep_syncing(self: Arc<Self>, first: SyncJob) {
+    async fn checkpoint(self: Arc<Self>) {
+        let turn = CHECKPOINT_TURNS.acquire().await.ok();
+        let job = {
+            let core = &mut *self.core.lock();
+            let jobs = &mut core.disk_jobs;
+            let machine = core.machine.as_mut().filter(|_| !jobs.syncing);
+            let job = machine.and_then(|machine| machine.storage().begin_sync());
+            (jobs.awaits_turn, jobs.syncing) = (false, jobs.syncing || job.is_some());
+            job
+        };
+        if let Some(job) = job {
+            let worker = self.clone();
+            self.disk_threads.spawn_blocking(move || worker.keep_syncing(job, turn));
+        }
+    }
+
+    fn keep_syncing(self: Arc<Self>, first: SyncJob, mut turn: Option<SemaphorePermit<'static>>) {
         let mut next = Some(first);
         while let Some(job) = next {
             let outcome = METERS.time_sync(|| job.run());
+            drop(turn.take());
             let (mut core, now) = (self.core.lock(), clock::now());
             let core = &mut *core;
             core.log().expect("a life waits for its jobs").finish_sync(outcome);
             self.settle(core, now);
             let log = core.machine.as_mut().map(|machine| machine.storage());
-            next = log.and_then(|log| core.disk_jobs.due_sync(log, now.instant));
+            next = log.and_then(|log| core.disk_jobs.awaited_sync(log));
             core.disk_jobs.syncing = next.is_some();
-            if next.is_none() && core.disk_jobs.sync_at.is_some() {
+            if next.is_none() {
                 self.settle(core, now);
             }
         }
