@@ -82,7 +82,7 @@ impl<S: Storage, W> Partition<S, W> {
         metadata: Metadata,
         now: Now,
     ) -> Self {
-        let replica = Replica {
+        let mut replica = Replica {
             me,
             journal: Journal::open(
                 storage,
@@ -100,6 +100,11 @@ impl<S: Storage, W> Partition<S, W> {
             swaps: Swaps::default(),
             effects: Vec::new(),
         };
+        // The first leader may have polled us before we were open, and would wait out its poll.
+        let first = replica.assignment.as_ref().map(|wanted| wanted.leader.clone());
+        if let Some(first) = first.filter(|it| replica.state.is_none() && *it != replica.me) {
+            replica.send(&first, Epoch(0), Body::Vote(replica.vote(false)));
+        }
         let role = Role::Follower(Box::new(Follower::new(&replica, now.instant)));
         Self { opened_in: replica.epoch(), replica, role }
     }
