@@ -6,6 +6,7 @@ mod fault;
 mod load;
 mod report;
 mod scenario;
+mod stalls;
 
 use std::{env, fs, path::PathBuf, time::Duration};
 

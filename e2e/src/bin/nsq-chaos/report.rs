@@ -12,13 +12,13 @@ use crate::{
 /// A burst takes time even with no fault, so "no pause" is held to the tightest of the other goals.
 const NO_PAUSE: Duration = Duration::from_millis(100);
 
-/// What producers on the other brokers went through, each time.
+/// What producers on the other brokers went through each time, and the machine's longest stall.
 #[derive(Default)]
-pub struct Pauses(BTreeMap<Fault, Vec<Experience>>);
+pub struct Pauses(BTreeMap<Fault, Vec<(Experience, Duration)>>);
 
 impl Pauses {
-    pub fn record(&mut self, fault: Fault, experience: Experience) {
-        self.0.entry(fault).or_default().push(experience);
+    pub fn record(&mut self, fault: Fault, experience: Experience, stall: Duration) {
+        self.0.entry(fault).or_default().push((experience, stall));
     }
 }
 
@@ -28,31 +28,29 @@ pub fn seconds(time: Duration) -> String {
 
 impl fmt::Display for Pauses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut row = |[fault, times, median, longest, goal, over, failed]: [&str; 7]| {
-            writeln!(
-                f,
-                "{fault:<20}{times:>6}{median:>14}{longest:>11}{goal:>9}{over:>9}{failed:>18}"
-            )
+        let mut row = |fault: &str, cells: [String; 7]| {
+            write!(f, "{fault:<18}")?;
+            cells.iter().try_for_each(|cell| write!(f, "{cell:>13}"))?;
+            writeln!(f)
         };
-        row(["Fault", "Times", "Median pause", "Longest", "Goal", "Over it", "Failed publishes"])?;
+        let titles =
+            ["Times", "Median pause", "Longest", "Stall then", "Goal", "Over it", "Failed PUBs"];
+        row("Fault", titles.map(String::from))?;
         for (fault, all) in &self.0 {
-            let mut pauses: Vec<_> = all.iter().map(|it| it.pause).collect();
+            let mut pauses: Vec<_> = all.iter().map(|(it, stall)| (it.pause, *stall)).collect();
             pauses.sort();
-            let over = |limit| pauses.iter().filter(|pause| **pause > limit).count().to_string();
+            let over =
+                |limit| pauses.iter().filter(|(pause, _)| *pause > limit).count().to_string();
             let (goal, over) = match fault.goal() {
                 Goal::NoPause => ("none".into(), over(NO_PAUSE)),
                 Goal::Within(limit) => (format!("{} s", limit.as_secs_f64()), over(limit)),
                 Goal::Unset => ("-".into(), "-".into()),
             };
-            row([
-                &fault.to_string(),
-                &all.len().to_string(),
-                &seconds(pauses[pauses.len() / 2]),
-                &seconds(pauses[pauses.len() - 1]),
-                &goal,
-                &over,
-                &all.iter().map(|it| it.failed).sum::<usize>().to_string(),
-            ])?;
+            let (median, (longest, stall)) = (pauses[pauses.len() / 2].0, pauses[pauses.len() - 1]);
+            let [median, longest, stall] = [median, longest, stall].map(seconds);
+            let failed = all.iter().map(|(it, _)| it.failed).sum::<usize>().to_string();
+            let times = all.len().to_string();
+            row(&fault.to_string(), [times, median, longest, stall, goal, over, failed])?;
         }
         Ok(())
     }

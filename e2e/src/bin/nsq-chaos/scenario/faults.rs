@@ -16,6 +16,7 @@ use crate::{
     fault::{self, Fault, Strike},
     load::Load,
     report::{self, Pauses, seconds},
+    stalls::Stalls,
 };
 
 /// One more broker than a partition has replicas, so that there is somewhere to move to.
@@ -32,6 +33,7 @@ struct Run {
     cluster: Cluster,
     random: StdRng,
     pauses: Pauses,
+    stalls: Stalls,
     faults: usize,
     started: Instant,
 }
@@ -45,6 +47,7 @@ pub fn faults(sandbox: &Arc<Sandbox>, options: &Options) -> Result<()> {
         cluster,
         random: StdRng::seed_from_u64(seed),
         pauses: Pauses::default(),
+        stalls: Stalls::watch(sandbox.path())?,
         faults: 0,
         started: Instant::now(),
     };
@@ -82,6 +85,7 @@ impl Run {
             // The rush to read the backlog is no part of the next fault.
             self.load.await_publishes(&[])?;
             self.load.take_experience(&[]);
+            self.stalls.take();
         }
     }
 
@@ -96,15 +100,15 @@ impl Run {
         self.load.await_publishes(&[])?;
         self.load.await_live()?;
 
-        let experience = self.load.take_experience(&struck);
-        eprint!("{:>9}", seconds(experience.pause));
+        let (experience, stall) = (self.load.take_experience(&struck), self.stalls.take());
+        eprint!("{:>9} (the machine stalled for {})", seconds(experience.pause), seconds(stall));
         struck.iter().for_each(|broker| eprint!("  {}", self.cluster[*broker].id()));
         experience
             .first_error
             .iter()
             .for_each(|it| eprint!("  {} failed: {it}", experience.failed));
         eprintln!();
-        self.pauses.record(fault, experience);
+        self.pauses.record(fault, experience, stall);
         Ok(())
     }
 }
