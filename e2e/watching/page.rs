@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use anyhow::{Result, ensure};
 use nsq_e2e::{Cluster, Sandbox};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{program, source};
 
@@ -24,15 +24,24 @@ fn run(script: &str) -> Result<()> {
             "pid": broker.process_id(),
         })
     });
+    node_test(script, json!({"token": TOKEN, "brokers": Vec::from_iter(brokers)}))
+}
+
+fn node_test(script: &str, cluster: Value) -> Result<()> {
     let status = Command::new(program("NODE")?)
         // Consumers would keep it running.
         .args(["--test", "--test-force-exit", "--test-reporter=spec"])
         .arg(source("e2e/watching/page").join(script))
         .env("CHROMIUM", program("CHROMIUM")?)
-        .env("CLUSTER", json!({"token": TOKEN, "brokers": Vec::from_iter(brokers)}).to_string())
+        .env("CLUSTER", cluster.to_string())
         .status()?;
     ensure!(status.success(), "{script} failed");
     Ok(())
+}
+
+#[test]
+fn rates_and_diagnoses_are_right() -> Result<()> {
+    node_test("logic.test.cjs", Value::Null)
 }
 
 #[test]

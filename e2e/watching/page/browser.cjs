@@ -1,7 +1,7 @@
 // Chromium, watched for errors and for requests that leave the broker.
 //
-// SCREENSHOTS=DIRECTORY keeps a picture of each view. PAGE_FROM_SOURCE=1 takes the page's files
-// from the source tree, so that a change needs no new build.
+// SCREENSHOTS=DIRECTORY keeps a picture of each view. PAGE_FROM_SOURCE=1 takes the page's scripts
+// and styles from the source tree, so that a built test can try a change without a new nsqd.
 
 const assert = require("node:assert/strict");
 const { join } = require("node:path");

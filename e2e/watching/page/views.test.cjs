@@ -38,7 +38,7 @@ testPage("the overview leads to the channel that is behind, and says why", async
   await inspect(page, "channel-abandoned");
   await follow(page, "orders");
   await sees(row(page, "billing"), /^[1-9][\d.,]*\/s$/);
-  assert.equal(await page.getByText("Leader", { exact: true }).count(), 3);
+  await eventually(async () => assert.equal(await page.getByText("Leader", { exact: true }).count(), 3));
   await inspect(page, "topic");
   await follow(page, "billing");
   await sees(page, "billing-7d9f-x2k4q");
@@ -131,6 +131,7 @@ testPage("the theme follows the system until one is chosen", async (page) => {
 
 testPage("the map follows a move and the loss of a broker", async (page) => {
   await page.goto("/#/map");
+  await eventually(async () => assert.equal((await get("/cluster/partitions?unsettled=true")).total, 0));
   const { partitions } = await get("/cluster/partitions?topic=payments");
   const from = partitions[0].leader;
   const to = brokers.findIndex(({ name }) => partitions[0].replicas.every(({ broker }) => broker !== name));
@@ -152,6 +153,8 @@ testPage("the map follows a move and the loss of a broker", async (page) => {
 });
 
 testPage("long lists are paged", async (page) => {
+  // Or a new topic could be placed on the dead broker.
+  await eventually(async () => assert.equal((await get("/cluster/overview")).brokers[2].live, false));
   await Promise.all(
     Array.from({ length: 60 }, (_, number) => createTopic(`tenant-${100 + number}`, [], "replicator=1")),
   );

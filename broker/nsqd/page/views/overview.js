@@ -15,8 +15,11 @@ import { table } from "../ui/table.js";
 /** @type {View} */
 export function overviewView(_, signal) {
   const place = region();
+  /** @type {unknown} */
+  let shown;
   onCluster(() => {
-    if (cluster.reading) place.show(contents(cluster.reading));
+    if (cluster.reading && cluster.reading !== shown) place.show(contents(cluster.reading));
+    shown = cluster.reading;
     if (cluster.error) place.fail(cluster.error);
   }, signal);
   return [heading("Overview"), place.element];

@@ -71,11 +71,14 @@ pub(super) fn rows<'a>(
         let led = census.led(topic, index);
         let leader = partition.actual().map(|state| &state.leader.broker);
         let replica = |broker| {
-            let role = if !view.is_live(broker) && !census.usage.contains_key(broker) {
+            let in_sync = partition.in_sync().any(|member| member == broker);
+            // A lease outlasts its broker by some seconds, and the in-sync set does not.
+            let is_up = census.usage.contains_key(broker) || (in_sync && view.is_live(broker));
+            let role = if !is_up {
                 Role::Down
             } else if leader == Some(broker) {
                 Role::Leader
-            } else if partition.in_sync().all(|member| member != broker) {
+            } else if !in_sync {
                 Role::CatchingUp
             } else if partition.replicas().contains(broker) {
                 Role::InSync
