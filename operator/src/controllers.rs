@@ -38,6 +38,8 @@ use crate::{
 };
 
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Each takes a connection to the API server, and a thousand topics may be applied together.
+const TOPICS_AT_ONCE: u16 = 32;
 
 /// Runs both controllers until SIGTERM or SIGINT, and serves their metrics on `listener`.
 pub async fn run(client: Client, settings: Settings, listener: TcpListener) {
@@ -87,7 +89,7 @@ pub async fn run(client: Client, settings: Settings, listener: TcpListener) {
 
     let cache = topics.store();
     let topics = topics
-        .with_config(config)
+        .with_config(config.concurrency(TOPICS_AT_ONCE))
         .reconcile_on(
             woken_topics.flat_map(move |cluster| stream::iter(topics_of(&cache, &cluster))),
         )

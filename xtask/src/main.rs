@@ -70,6 +70,11 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Run `up`, then time the creation of many NsqTopics and weigh the operator
+    BenchOperator {
+        #[arg(default_values = ["100", "1000"])]
+        counts: Vec<u32>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -82,6 +87,7 @@ fn main() -> ExitCode {
         Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::Chaos { args } => chaos::measure(&args),
         Task::Bench { args } => bench(&args),
+        Task::BenchOperator { counts } => up::measure(&counts),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -57,3 +57,11 @@ pub fn run(provider: Option<Provider>) -> Result<()> {
     println!("`cargo xtask down` removes it all.");
     Ok(())
 }
+
+pub fn measure(counts: &[u32]) -> Result<()> {
+    run(None)?;
+    announce("Measuring");
+    let mut python = local_cluster::choose(None)?.command(tools::python()?.as_ref());
+    python.args(["-B", &format!("{}/measure.py", paths::KUBERNETES_TEST)]);
+    python.args(counts.iter().map(u32::to_string)).run()
+}
