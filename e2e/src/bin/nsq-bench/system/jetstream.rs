@@ -1,6 +1,7 @@
 //! NATS JetStream: a stream in files, and a durable push consumer with explicit acknowledgements.
 
 use std::{
+    fs,
     io::Write,
     net::{SocketAddr, TcpStream},
     path::Path,
@@ -42,12 +43,16 @@ impl JetStream {
         let hosts = (0..replicas).map(|_| Host::claim()).collect::<Result<Vec<_>>>()?;
         let route = |host: &Host| format!("nats://{}", host.port(ROUTE_PORT));
         let routes = hosts.iter().map(route).collect::<Vec<_>>().join(",");
+        // By default it drops a consumer that is 64 MiB behind, which a window of large bodies is.
+        let config = sandbox.path().join("nats.conf");
+        fs::write(&config, "max_pending: 2GB\n")?;
         let mut servers = Vec::new();
         for (index, host) in hosts.into_iter().enumerate() {
             let name = format!("nats-{index}");
             let mut process = Process::new(sandbox, &name, program);
             let command = process.command();
             command.args(["--addr", &host.ip().to_string(), "--port", &CLIENT_PORT.to_string()]);
+            command.arg("--config").arg(&config);
             command.args(["--name", &name, "--jetstream", "--store_dir"]);
             command.arg(sandbox.path().join(&name));
             if replicas > 1 {

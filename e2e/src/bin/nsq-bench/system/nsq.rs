@@ -89,10 +89,12 @@ impl<S: Servers> NsqDeployment<S> {
             Usage::Tls => {
                 require("tls_v1")?;
                 let tls = Tls::handshake(&mut socket, self.certificates.client_config(None)?)?;
-                Link::coded(socket, tls)
+                Link::coded(socket, tls)?
             }
-            Usage::Snappy => require("snappy").map(|()| Link::coded(socket, Snappy::new()))?,
-            Usage::Deflate => require("deflate").map(|()| Link::coded(socket, Deflate::new()))?,
+            Usage::Snappy => require("snappy").map(|()| Link::coded(socket, Snappy::new()))??,
+            Usage::Deflate => {
+                require("deflate").map(|()| Link::coded(socket, Deflate::new()))??
+            }
             _ => return Ok(Link::plain(socket)),
         };
         ensure!(read_reply(&mut link)? == b"OK", "the upgrade was not confirmed");
@@ -171,14 +173,13 @@ impl<S: Servers> Deployment for NsqDeployment<S> {
     fn release_consumers(&mut self, links: Vec<Link>) -> Result<()> {
         self.await_idle(TOPIC, self.left_behind)?;
         drop(links);
-        if self.wire.usage != Usage::DeadLetters {
-            return Ok(());
-        }
-        // A message that went to a consumer on its way out would use up its only attempt.
+        // A message that went to a consumer on its way out would be late, or use up an attempt.
         eventually("the consumers have gone", || {
             for http in self.servers.reporters() {
-                let clients = &http.v1().topic_stats(TOPIC)?["channels"][0]["client_count"];
-                ensure!(clients.as_u64().unwrap_or(0) == 0, "{clients} are connected");
+                let stats = http.v1().topic_stats(TOPIC)?;
+                let channels = stats["channels"].as_array().into_iter().flatten();
+                let clients = channels.filter_map(|it| it["clients"].as_array()).flatten().count();
+                ensure!(clients as u64 <= self.left_behind[0], "{clients} are connected");
             }
             Ok(())
         })

@@ -49,15 +49,13 @@ impl Codec for Tls {
     }
 
     fn decode(&mut self, mut coded: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
-        while self.0.read_tls(&mut coded)? > 0 {
-            self.0.process_new_packets().map_err(io::Error::other)?;
+        loop {
             match self.0.reader().read_to_end(output) {
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-                _ if coded.is_empty() => break,
-                _ => {}
-            }
+                _ if coded.is_empty() || self.0.read_tls(&mut coded)? == 0 => return Ok(()),
+                _ => self.0.process_new_packets().map_err(io::Error::other)?,
+            };
         }
-        Ok(())
     }
 }
 

@@ -34,14 +34,17 @@ impl Link {
         Self { socket, layer: None }
     }
 
-    pub fn coded(socket: TcpStream, codec: impl Codec + 'static) -> Self {
+    pub fn coded(socket: TcpStream, mut codec: impl Codec + 'static) -> io::Result<Self> {
+        // A reply may have come with the end of a handshake.
+        let mut decoded = Vec::new();
+        codec.decode(&[], &mut decoded)?;
         let layer = Layer {
             codec: Box::new(codec),
             received: vec![0; READ_BYTES].into(),
-            decoded: VecDeque::new(),
+            decoded: decoded.into(),
             unsent: Vec::new(),
         };
-        Self { socket, layer: Some(layer) }
+        Ok(Self { socket, layer: Some(layer) })
     }
 }
 
