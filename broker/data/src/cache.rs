@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use nsq_log::{Offset, Run};
+use nsq_log::{Kind, Offset, Run};
 
 /// Past this much in all, each shelf keeps no more than its least.
 const BROKER_BYTES: usize = 64 << 20;
@@ -58,6 +58,8 @@ pub struct Cache {
     tail: Shelf,
     /// What was read from disk.
     loaded: Shelf,
+    /// An offset that was a batch's may then lie in the middle of one.
+    has_seen_gap: bool,
 }
 
 impl Cache {
@@ -66,6 +68,7 @@ impl Cache {
     }
 
     pub fn push_loaded(&mut self, run: Run) {
+        self.has_seen_gap |= run.batches().any(|batch| batch.header.kind == Kind::Gap);
         self.loaded.push(run, LOADED);
     }
 
@@ -73,6 +76,9 @@ impl Cache {
         let written = self.tail.runs.partition_point(|run| run.end() <= offset);
         let candidates =
             self.tail.runs.get(written).into_iter().chain(self.loaded.runs.iter().rev());
-        candidates.into_iter().find_map(|run| run.from(offset))
+        let has_batch = |run: &&Run| run.batches().any(|batch| batch.header.offset == offset);
+        candidates
+            .filter(|run| !self.has_seen_gap || has_batch(run))
+            .find_map(|run| run.from(offset))
     }
 }

@@ -43,6 +43,8 @@ struct CopyRecord {
 pub struct CopyFile {
     path: PathBuf,
     record: CopyRecord,
+    /// It was made just now.
+    pub is_new: bool,
 }
 
 impl CopyFile {
@@ -54,7 +56,7 @@ impl CopyFile {
                 tracing::error!(%error, "this copy starts anew");
                 Ok(None)
             }
-            found => Ok(found?.map(|record| Self { path, record })),
+            found => Ok(found?.map(|record| Self { path, record, is_new: false })),
         }
     }
 
@@ -84,7 +86,7 @@ impl CopyFile {
         fs::create_dir_all(directory).at(directory)?;
         sync_directory(&directory.join(".."))?;
         record::write(&path, &record)?;
-        Ok(Self { path, record })
+        Ok(Self { path, record, is_new: true })
     }
 
     pub fn id(&self) -> CopyId {

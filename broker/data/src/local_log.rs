@@ -45,7 +45,9 @@ pub enum Done {
 impl Chore {
     pub fn run(self) -> Done {
         match self {
-            Self::Read { mut reader, bytes, cuts } => Done::Read { run: reader.read(bytes), cuts },
+            Self::Read { mut reader, bytes, cuts } => {
+                Done::Read { run: reader.read_across_gaps(bytes), cuts }
+            }
             Self::Trim(trim) => Done::Trim(trim.run()),
         }
     }
@@ -80,17 +82,11 @@ impl LocalLog {
         space: Arc<Space>,
     ) -> Result<Self, DataError> {
         let mut copy = CopyFile::open(directory, &topic.name)?;
-        let inspection = Inspection::of(directory, copy.damaged_at())?;
-        if let Some(offset) = inspection.damaged_at() {
-            tracing::error!(topic = %topic.name, path = %directory.display(), %offset, "the log is damaged");
-            copy.note_damage(offset)?;
-            copy.change_ring_key()?;
-        }
-        let log = match inspection.open() {
-            Err(error @ LogError::Sync { .. }) => {
-                copy.note_damage(Offset(0)).and(Err(error.into()))
+        let log = match recover(&mut copy, topic) {
+            Err(error @ DataError::Log(LogError::Sync { .. })) => {
+                copy.note_damage(Offset(0)).and(Err(error))
             }
-            log => log.map_err(DataError::from),
+            log => log,
         }?;
         let durability = topic.config.durability;
         copy.set_unsynced(durability == Durability::Buffered)?;
@@ -268,6 +264,20 @@ impl LocalLog {
     }
 }
 
+/// Whatever is missing is noted in the copy's record before any file is repaired.
+fn recover(copy: &mut CopyFile, topic: &Topic) -> Result<Log, DataError> {
+    let inspection = Inspection::of(copy.directory(), copy.damaged_at())?;
+    if let Some(offset) = inspection.damaged_at() {
+        tracing::error!(topic = %topic.name, path = %copy.directory().display(), %offset, "the log is damaged");
+        copy.note_damage(offset)?;
+        copy.change_ring_key()?;
+    } else if inspection.is_empty() && !copy.is_new {
+        // Nothing tells a log that never had a file from one that has lost its only one.
+        copy.note_damage(Offset(0))?;
+    }
+    Ok(inspection.open()?)
+}
+
 impl Storage for LocalLog {
     fn copy(&self) -> CopyId {
         self.copy.id()
@@ -290,6 +300,13 @@ impl Storage for LocalLog {
 
     fn forget_damage(&mut self) {
         self.attempt(|this| this.copy.forget_damage());
+    }
+
+    fn report_missing_head(&mut self, start: Offset) {
+        self.attempt(|this| {
+            this.log.mark_missing_head(start)?;
+            Err(LogError::Damaged { path: this.copy.directory().into(), offset: start }.into())
+        });
     }
 
     fn append(&mut self, run: &Run) {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use crate::{
-    LogError, Offset, Reader, Run, Segment,
+    LogError, Offset, Reader, Run, Segment, Timestamp,
     error::At,
     fs::{self, File},
     sync_directory,
@@ -170,6 +170,11 @@ impl Log {
         self.end = self.segments.last().map_or(Offset(0), |segment| segment.end);
         self.synced = self.end;
         Ok(())
+    }
+
+    /// Stands an empty file in for missing first segments, so that recovery finds a gap there.
+    pub fn mark_missing_head(&self, start: Offset) -> Result<(), LogError> {
+        Segment::new(start, Timestamp::default()).create(&self.directory).map(drop)
     }
 
     /// Forgets the sealed segments that end at or before `start`; the job deletes their files.

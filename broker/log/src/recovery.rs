@@ -63,6 +63,13 @@ impl Inspection {
     }
 
     fn check(&mut self, segment: &Segment) -> Result<(), LogError> {
+        if !segment.sealed {
+            // After a failed sync the page cache shows bytes that will never reach the disk.
+            let path = segment.path(&self.directory);
+            let file = File::open(&path, Mode::Read).at(&path)?;
+            file.sync_data().syncing(&path)?;
+            file.evict();
+        }
         let mut offset = segment.start;
         loop {
             let mut reader = segment.reader(offset, &self.directory)?;
@@ -105,6 +112,10 @@ impl Inspection {
         let is_batch =
             |&skip: &usize| matches!(check(&bytes[skip..], bad + skip as u64), Check::Whole(..));
         Ok((HEADER_BYTES..bytes.len()).find(is_batch).map(|skip| bad + skip as u64))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty()
     }
 
     /// The first offset at which something that had been stored is missing.

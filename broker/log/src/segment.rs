@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::{
-    LogError, Offset, Run, Timestamp,
+    HEADER_BYTES, Header, Kind, LogError, Offset, Run, Timestamp,
     batch::{Check, check},
     error::At,
     fs::{self, File, Mode},
@@ -63,7 +63,7 @@ impl Segment {
         let mut file = File::open(path, Mode::Read).at(path)?;
         let size = file.size().at(path)?;
         let mut head = Vec::new();
-        file.read_onto(&mut head, 0, PREAMBLE_BYTES as usize + crate::HEADER_BYTES).at(path)?;
+        file.read_onto(&mut head, 0, PREAMBLE_BYTES as usize + HEADER_BYTES).at(path)?;
         let (found, first_batch) = head.split_at(head.len().min(PREAMBLE_BYTES as usize));
         if let Some(version) =
             found.get(8..).and_then(<[u8]>::first_chunk).map(|v| u32::from_le_bytes(*v))
@@ -144,7 +144,7 @@ impl Reader {
             return Ok(None);
         }
         let mut bytes = Vec::new();
-        self.fill(&mut bytes, max_bytes.max(crate::HEADER_BYTES).min(available))?;
+        self.fill(&mut bytes, max_bytes.max(HEADER_BYTES).min(available))?;
         if let Check::Needs(size) = check(&bytes, self.offset) {
             self.fill(&mut bytes, size.min(available))?;
         }
@@ -154,6 +154,31 @@ impl Reader {
         }
         self.offset = run.end();
         Ok(Some(run))
+    }
+
+    /// The same from an offset that was a batch's before damage made it part of a gap.
+    pub fn read_across_gaps(&mut self, max_bytes: usize) -> Result<Option<Run>, LogError> {
+        let wanted = self.offset;
+        let error = match self.read(max_bytes) {
+            Err(error @ LogError::Damaged { .. }) => error,
+            outcome => return outcome,
+        };
+        self.offset = self.segment.start;
+        while let Ok(Some(run)) = self.read(crate::SCAN_BYTES) {
+            let Some(batch) = run.batches().find(|it| it.end() - wanted >= HEADER_BYTES as u64)
+            else {
+                continue;
+            };
+            if batch.header.kind != Kind::Gap {
+                break;
+            }
+            let (mut bytes, rest) = (Vec::new(), (batch.end() - wanted) as usize - HEADER_BYTES);
+            Header { offset: wanted, starts_segment: false, ..batch.header }
+                .put(&vec![0; rest], &mut bytes);
+            self.offset = batch.end();
+            return Ok(Some(Run::fresh(wanted, bytes)));
+        }
+        Err(error)
     }
 
     fn fill(&mut self, bytes: &mut Vec<u8>, size: usize) -> Result<(), LogError> {

@@ -25,6 +25,9 @@ pub trait Storage {
 
     fn forget_damage(&mut self);
 
+    /// The log should begin at `start`, and its first files are missing. This counts as an error.
+    fn report_missing_head(&mut self, _start: Offset) {}
+
     fn append(&mut self, run: &Run);
 
     /// The batches from `offset` on, if they are in memory. If not, the owner loads them and

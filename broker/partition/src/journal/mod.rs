@@ -72,6 +72,13 @@ impl<S: Storage> Journal<S> {
         self.storage.segments().first().map_or(Offset(0), |segment| segment.start)
     }
 
+    /// Whether the log starts later than its own records say.
+    pub fn lacks_head(&self) -> bool {
+        self.ledger.snapshot.is_some()
+            && self.ledger.gap.is_none()
+            && self.ledger.start < self.start()
+    }
+
     pub fn end(&self) -> Offset {
         self.ledger.next.offset
     }

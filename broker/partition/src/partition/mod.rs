@@ -345,10 +345,13 @@ impl<S: Storage, W> Partition<S, W> {
                 follower.advance(&mut self.replica, now.instant, &mut alarm)
             }
         }
-        let journal = &mut self.replica.journal;
-        if journal.ledger.start > journal.start()
-            && journal.ledger.trim_permit <= self.replica.commit
-        {
+        // A copy that is still catching up has yet to hear why the leader's log starts late.
+        let Replica { journal, state, me, commit, .. } = &mut self.replica;
+        let named = || state.as_ref().and_then(|state| state.value.member(me)).map(|it| it.copy);
+        if journal.lacks_head() && named() == Some(journal.storage.copy()) {
+            journal.storage.report_missing_head(journal.ledger.start);
+        }
+        if journal.ledger.start > journal.start() && journal.ledger.trim_permit <= *commit {
             journal.storage.trim(journal.ledger.start, journal.ledger.trim_permit);
         }
         alarm.next

@@ -134,8 +134,9 @@ impl Follower {
             return replica.send(leader, replica.epoch(), Body::Vote(replica.vote(false)));
         }
         let keep = shared.min(journal.storage.damaged_at().unwrap_or(shared));
-        // What ends before the leader's log begins cannot be continued.
-        journal.cut(if keep < lead.start { Offset(0) } else { keep });
+        // What ends before the leader's log begins cannot be continued, nor a lost first file put back.
+        let headless = journal.lacks_head() && journal.start() > lead.start;
+        journal.cut(if keep < lead.start || headless { Offset(0) } else { keep });
         journal.storage.forget_damage();
         replica.commit = replica.commit.min(journal.end());
         self.expected = Some(journal.end().max(lead.start));

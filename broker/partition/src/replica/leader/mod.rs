@@ -152,6 +152,10 @@ impl<W> Leader<W> {
         if self.handover_ends.is_some() {
             return self.held.push((draft, reply));
         }
+        // Another broker made the draft, and its count decides how much is allocated.
+        if draft.count as usize > draft.payload.len() / 4 {
+            return replica.effects.push(Effect::Answered(reply, Err(Refusal::NoSuchMessage)));
+        }
         replica.journal.ledger.keys.expire(now.wall);
         let (repeated, draft) = without_repeats(draft, &replica.journal.ledger);
         if let Err(refusal) = self.admission.check(&draft, replica, &self.channels) {
