@@ -8,6 +8,7 @@ mod images;
 mod local_cluster;
 mod paths;
 mod process;
+mod sim;
 mod stages;
 mod tools;
 mod up;
@@ -48,6 +49,21 @@ enum Task {
     Images,
     /// Write crds/ from the operator's resource types
     Generate,
+    /// Run brokers through simulated faults
+    #[command(disable_help_flag = true)]
+    Sim {
+        /// Arguments for nsq-sim
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Show that the simulation fails without each safety condition and each fsync
+    Removals {
+        /// Try only those with one of these in their names
+        patterns: Vec<String>,
+        /// Give up on a removal after this many seeds
+        #[arg(long, default_value_t = 5000)]
+        seeds: u64,
+    },
     /// Fuzz our own parsers
     Fuzz {
         #[arg(value_parser = fuzz::TARGETS, default_values = fuzz::TARGETS)]
@@ -84,6 +100,8 @@ fn main() -> ExitCode {
         Task::Test { stages, pytest_args } => stages::run(&stages, &pytest_args),
         Task::Images => images::build().map(drop),
         Task::Generate => crds::generate(),
+        Task::Sim { args } => sim::run(&args),
+        Task::Removals { patterns, seeds } => sim::try_removals(&patterns, seeds),
         Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::Chaos { args } => chaos::measure(&args),
         Task::Bench { args } => bench(&args),

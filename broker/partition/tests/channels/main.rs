@@ -1,6 +1,8 @@
 //! One replica under a random mix of all that clients and administrators can do, beside a model of
 //! what each channel is owed.
 
+mod disk;
+
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use nsq_cluster::*;
@@ -63,7 +65,7 @@ impl Scene {
             owed: BTreeSet::new(),
             reached: 0,
         };
-        scene.open(Disk::new(1, true));
+        scene.open(Disk::default());
         scene
     }
 
@@ -89,7 +91,7 @@ impl Scene {
         let output = input(partition, now);
         loop {
             partition.advance(now);
-            partition.storage().synced = partition.storage().end();
+
             let effects = std::mem::take(partition.effects());
             if effects.is_empty() {
                 return output;
@@ -313,7 +315,7 @@ impl Scene {
 #[test]
 fn a_channel_delivers_exactly_what_it_is_owed_and_its_depth_says_so() {
     let mut trimmed = 0;
-    for seed in crate::seeds() {
+    for seed in 0..150 {
         println!("seed {seed}");
         let mut scene = Scene::new(seed);
         for _ in 0..600 {
