@@ -32,7 +32,7 @@ pub fn sample(random: &mut SmallRng) -> Vec<u8> {
     let mut request = FeedRequest::default();
     request.attach = Some(Attach::new(&CHANNEL, Timeouts::default(), COMPLETE));
     request.answers.push(random.random(), Answer::Requeue(Duration::from_secs(1)));
-    request.set_budget(Budget { messages: random.random(), bytes: random.random() });
+    request.set_budget(Budget { messages: random.random(), bytes: random.random() }, 1 << 20);
     let event = Some(ConsumerEvent::Expired(vec![Default::default(); 2]).into());
     let outcome = if random.random() { Ok(Position::default()) } else { Err(Refusal::DiskFull) };
     let others = [
