@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use nsq_cluster::{BalancerConfig, Presence, Settings, run_balancer};
+use futures::FutureExt;
+use nsq_cluster::{BalancerConfig, Presence, Settings, Store, run_balancer};
 use tokio::task::JoinSet;
 
 use crate::{broker::Broker, replicas::Roster};
@@ -11,6 +12,8 @@ use crate::{broker::Broker, replicas::Roster};
 pub struct Duty {
     pub roster: Roster,
     pub presence: Presence,
+    /// How often the metadata had been recovered when the replicas were opened.
+    recoveries: u32,
     /// Aborted when dropped.
     _balancer: JoinSet<()>,
 }
@@ -18,7 +21,7 @@ pub struct Duty {
 impl Duty {
     /// `None` if etcd turns out to have lost data.
     pub async fn begin(broker: &Arc<Broker>, roster: Roster) -> Result<Option<Self>> {
-        let cluster = &broker.options.cluster;
+        let (cluster, recoveries) = (&broker.options.cluster, broker.store.view().recovery.count);
         let size = if cluster.etcd.is_empty() { Some(1) } else { cluster.cluster_size };
         let announce = async {
             if size.is_some() {
@@ -39,12 +42,24 @@ impl Duty {
             balancer
                 .spawn(run_balancer(broker.store.clone(), BalancerConfig { name, replace_after }));
         }
-        Ok(Some(Self { roster, presence, _balancer: balancer }))
+        Ok(Some(Self { roster, presence, recoveries, _balancer: balancer }))
+    }
+
+    /// Follows the metadata until it is lost. A broker that was frozen or cut off may only see the
+    /// recovery, whose revisions its replicas would take for old ones.
+    pub async fn perform(&mut self, store: &Store) {
+        let mut views = store.watch();
+        tokio::select! {
+            biased;
+            () = store.await_loss(|loss| loss.is_some()) => {}
+            () = views.wait_for(|view| view.recovery.count != self.recoveries).map(drop) => {}
+            () = self.roster.follow() => {}
+        }
     }
 
     /// Closes the replicas and leaves their files as they are.
     pub async fn suspend(self) {
-        let Self { roster, presence, _balancer: balancer } = self;
+        let Self { roster, presence, _balancer: balancer, .. } = self;
         drop((presence, balancer));
         roster.close().await;
     }

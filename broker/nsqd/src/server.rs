@@ -110,10 +110,7 @@ impl Server {
     async fn until_belief_changes(&mut self) {
         let store = &self.broker.store;
         match &mut self.duty {
-            Some(duty) => tokio::select! {
-                () = duty.roster.follow() => {}
-                () = store.await_loss(|loss| loss.is_some()) => {}
-            },
+            Some(duty) => duty.perform(store).await,
             None => {
                 if let Some(Loss::Behind(reason)) = store.loss() {
                     tracing::error!(

@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use nsq_cluster::{EtcdConfig, Store, Topic, TopicConfig};
-use nsq_e2e::{Cluster, Event, NewTopic, PATIENCE, eventually, numbered, with_body};
+use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use nsq_cluster::{EtcdConfig, Settings, Store, Topic, TopicConfig};
+use nsq_e2e::{Broker, Cluster, Event, Http, NewTopic, PATIENCE, eventually, numbered, with_body};
 use serde_json::{Value, json};
 
 use super::{read_tree, write_tree};
@@ -189,12 +190,33 @@ fn an_old_snapshot_lets_no_stale_copy_lead_and_brings_no_deleted_topic_back() ->
 }
 
 #[test]
-fn a_broker_that_is_left_out_of_a_recovery_rejoins_later() -> Result<()> {
+fn a_broker_that_is_down_during_a_recovery_rejoins_later() -> Result<()> {
+    recover_without_a_broker(Broker::kill, Broker::start)
+}
+
+#[test]
+fn a_broker_that_is_frozen_during_a_recovery_rejoins_later() -> Result<()> {
+    recover_without_a_broker(Broker::freeze, Broker::thaw)
+}
+
+type Step = fn(&mut Broker) -> Result<()>;
+
+fn recover_without_a_broker(stop: Step, resume: Step) -> Result<()> {
     let mut cluster = cluster_with(REPLICATED)?;
     let [absent, one, other] = cluster.leader_first(REPLICATED)?;
     let mut bodies = numbered("message", 20);
     cluster[absent].connect()?.publish_each("orders", &bodies)?;
-    cluster[absent].kill()?;
+    // Its state gets a revision that the new etcd will not reach.
+    for size in 0..100 {
+        let settings = Settings { size: Some(3 + (size + 1) % 2) };
+        cluster.with_store(async |store| store.set_settings(settings).await)?;
+    }
+    cluster[one].terminate()?;
+    cluster.await_state("it has left", (REPLICATED, 0), |state| state.in_sync.len() == 2)?;
+    cluster[one].start()?;
+    await_serving(&cluster, &[one], REPLICATED)?;
+    cluster[absent].connect()?.publish("orders", "settled")?;
+    stop(&mut cluster[absent])?;
     restore(&mut cluster, &Snapshot::new())?;
     await_witnesses(&cluster, &[one.min(other), one.max(other)])?;
 
@@ -202,7 +224,8 @@ fn a_broker_that_is_left_out_of_a_recovery_rejoins_later() -> Result<()> {
     cluster.await_live(other)?;
     cluster[other].connect()?.publish("orders", "meanwhile")?;
     bodies.push("meanwhile".into());
-    cluster[absent].start()?;
+    cluster.await_state("it is out of sync", (REPLICATED, 0), |state| state.in_sync.len() == 2)?;
+    resume(&mut cluster[absent])?;
     await_serving(&cluster, &[absent], REPLICATED)?;
     cluster[absent].consumer(REPLICATED, 100)?.consume(&bodies).map(drop)
 }
@@ -228,6 +251,37 @@ fn what_a_new_broker_took_while_etcd_was_empty_is_kept_under_another_name() -> R
     let mut consumer = cluster[0].connect()?;
     consumer.subscribe(&displaced, "any", 10)?;
     receive_exactly(&mut consumer, &["new".into()]).map(drop)
+}
+
+#[test]
+fn much_metadata_that_is_deleted_from_a_running_etcd_comes_back() -> Result<()> {
+    let cluster = Cluster::start(2)?;
+    // More writes than one transaction takes, and more bytes than one record does.
+    let wide = NewTopic { name: "wide", partitions: 70, ..LONE };
+    [LONE, wide].into_iter().try_for_each(|topic| cluster.create_topic(topic))?;
+    let names = numbered(&"c".repeat(59), 1500);
+    let fill = |topic: &mut Topic| topic.add_channels(names.iter().map(|it| it.parse().unwrap()));
+    let name = LONE.name.parse()?;
+    let record = cluster.with_store(async |store| store.update_topic(&name, fill).await)?;
+    cluster[0].connect()?.publish("wide", "kept")?;
+
+    let etcd = Http::new(cluster.etcd.url().trim_start_matches("http://").parse()?);
+    let all = json!({"key": BASE64.encode("/nsq/"), "range_end": BASE64.encode("/nsq0")});
+    // Their views must have the channels first.
+    for broker in cluster.brokers() {
+        eventually("it knows the channels", || {
+            let listed = broker.lookup().read("/channels?topic=orders")?;
+            ensure!(listed["channels"].as_array().is_some_and(|all| all.len() > names.len()));
+            Ok(())
+        })?;
+    }
+    etcd.post("/v3/kv/deleterange", all.to_string().as_bytes())?.success()?;
+    await_witnesses(&cluster, &[0, 1])?;
+    assert!(cluster.view().recovery.witnesses.values().all(|witness| witness.parts > 1));
+    recover(&cluster, 0, "")?;
+    await_serving(&cluster, &[0, 1], wide)?;
+    assert_eq!(record_of(&cluster, LONE)?, *record.topic);
+    cluster[1].consumer(wide, 1)?.consume(&["kept".into()]).map(drop)
 }
 
 #[test]
