@@ -64,7 +64,10 @@ pub struct Cache {
 
 impl Cache {
     pub fn push_written(&mut self, run: Run) {
-        self.tail.push(run, TAIL);
+        // Or large messages would stay, two for each of any number of partitions.
+        if run.bytes().len() <= TAIL.least || CACHED_BYTES.load(Relaxed) <= BROKER_BYTES {
+            self.tail.push(run, TAIL);
+        }
     }
 
     pub fn push_loaded(&mut self, run: Run) {

@@ -15,6 +15,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nsq_e2e::{Broker, Cluster, NewTopic, PATIENCE, eventually, numbered, with_body};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
 
 use crate::{LONE, broker_with, receive_exactly};
 
@@ -98,6 +99,17 @@ fn a_thousand_producers_send_a_mebibyte_each_at_once() -> Result<()> {
         assert_stayed_under_the_cap(&broker)?;
     }
     Ok(())
+}
+
+#[test]
+fn large_publishes_to_many_topics_are_not_all_kept_in_memory() -> Result<()> {
+    let _machine = take_the_machine()?;
+    let broker = Broker::lone(&[])?;
+    let (mut producer, topics) = (broker.connect()?, numbered("topic", 400));
+    topics.iter().try_for_each(|topic| producer.publish(topic, "first"))?;
+    let body = vec![b'x'; MIB];
+    topics.iter().try_for_each(|topic| producer.publish(topic, &body))?;
+    assert_stayed_under_the_cap(&broker)
 }
 
 #[test]
@@ -213,12 +225,19 @@ fn messages_larger_than_the_whole_bound_still_pass_one_at_a_time() -> Result<()>
     broker.create_topic(LONE)?;
     let bodies: Vec<_> =
         numbered("huge", 6).into_iter().map(|name| name + &" ".repeat(3_000_000)).collect();
+    let connect = |compression: &str| {
+        let mut client = broker.connect()?;
+        client.negotiate(json!({compression: true}), None).map(|_| client)
+    };
     thread::scope(|scope| {
-        let publish = |share| broker.connect()?.publish_each(LONE.name, share);
-        let all: Vec<_> = bodies.chunks(2).map(|it| scope.spawn(move || publish(it))).collect();
+        let publish = |(share, compression)| connect(compression)?.publish_each(LONE.name, share);
+        let shares = bodies.chunks(2).zip(["plain", "snappy", "deflate"]);
+        let all: Vec<_> = shares.map(|it| scope.spawn(move || publish(it))).collect();
         all.into_iter().try_for_each(|it| it.join().expect("a producer does not panic"))
     })?;
-    let messages = receive_exactly(&mut broker.consumer(LONE, 10)?, &bodies)?;
+    let mut consumer = connect("snappy")?;
+    consumer.subscribe(LONE.name, LONE.channel, 10)?;
+    let messages = receive_exactly(&mut consumer, &bodies)?;
     assert!(messages.iter().all(|message| message.attempts == 1));
     Ok(())
 }
