@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness.cluster import LOOKUP, TCP, get_json
+from harness.cluster import LOOKUP, TCP, get_json, request
 from harness.traffic import Traffic
 from harness.waiting import eventually
 
@@ -18,6 +18,16 @@ def test_a_new_cluster_and_topic_become_ready_across_zones(demo):
     assert len({pod["spec"]["nodeName"] for pod in demo.pods("etcd")}) == 3
     assert len(demo.partitions("orders")) == 10
     demo.await_in_sync("orders")
+
+
+def test_the_operator_serves_metrics(demo, operator):
+    def reports_the_cluster_as_ready():
+        (pod,) = operator.items("pods")
+        status, metrics = request("GET", f"{pod['status']['podIP']}:8080/metrics")
+        ready = b'nsq_operator_cluster_condition{condition="Ready",nsq_cluster="shop/demo"} 1'
+        assert status == 200 and ready in metrics, metrics
+
+    eventually(reports_the_cluster_as_ready)
 
 
 def test_pynsq_publishes_and_consumes_through_the_service_and_through_lookup(demo):

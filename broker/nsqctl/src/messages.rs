@@ -82,6 +82,8 @@ impl<'a> Pages<'a> {
     /// `call` is a GET of `/message/peek` that names the topic.
     pub fn since(call: Call<'a>, moment: Moment) -> Self {
         let from = match moment {
+            // No time finds the unfinished messages whose segments have gone.
+            _ if moment == Moment::START => ("from", "oldest".into()),
             Moment::At(time) => ("since", time.as_second().to_string()),
             Moment::End => ("from", "end".into()),
         };

@@ -44,7 +44,7 @@ pub struct Bench {
     /// Messages a second [default: as many as it takes]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     rate: Option<u32>,
-    /// Connections that publish; as many consume
+    /// Connections that publish; as many consume. A busy one keeps to one partition
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(1..=256))]
     connections: u32,
     /// Publishes on each connection that may await their OK

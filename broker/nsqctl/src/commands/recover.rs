@@ -149,7 +149,8 @@ fn tell(console: &Console, text: &str) -> Result<()> {
 
 fn describe_metadata(metadata: &Value) -> String {
     if metadata["needed"] != true {
-        return line("The metadata needs no recovery.");
+        let reason = metadata["reason"].as_str().map(|it| format!(" ({it})")).unwrap_or_default();
+        return line(format_args!("The metadata needs no recovery{reason}."));
     }
     let facts = table::facts([
         ("Problem", text(&metadata["reason"])),

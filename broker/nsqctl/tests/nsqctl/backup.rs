@@ -1,12 +1,12 @@
 //! `backup` and `restore`.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use anyhow::{Result, ensure};
-use nsq_e2e::{Broker, eventually};
+use nsq_e2e::{Broker, Sandbox, SmallDisk, eventually};
 use serde_json::{Value, json};
 
-use crate::{Nsqctl, lone_broker, three_brokers};
+use crate::{LONE_ORDERS, Nsqctl, lone_broker, three_brokers};
 
 /// What must survive, in the order of each partition.
 fn contents(nsqctl: &Nsqctl, source: &str) -> Result<Vec<Value>> {
@@ -64,6 +64,37 @@ fn a_topic_comes_back_on_another_cluster_with_its_messages_settings_and_places()
         Ok(())
     })?;
     restorer.fails("restore saved", 1, "has messages already")
+}
+
+#[test]
+fn a_deferred_message_that_has_outlived_its_segment_is_still_saved() -> Result<()> {
+    let sandbox = Sandbox::for_test()?;
+    let disk = SmallDisk::mount(&sandbox, 40)?;
+    let mut broker = Broker::with_data_path(&sandbox, "nsqd", disk.data_path(), &[])?;
+    broker.start()?;
+    broker.create_topic(LONE_ORDERS)?;
+    let nsqctl = Nsqctl::of(&broker)?;
+    nsqctl.ok("pub orders reminder --defer 1h")?;
+    let mut consumer = broker.consumer(LONE_ORDERS, 1)?;
+    let second = "/message/get?topic=orders&msgid=2";
+    eventually("the first segment has gone", || {
+        // It may be refused while the disk is full.
+        broker.http().post("/pub?topic=orders", &[b'.'; 500_000])?;
+        while let Ok(message) = consumer.message_within(Duration::from_millis(10)) {
+            consumer.finish(&message)?;
+        }
+        broker.http().get(second)?.refused(404, "MESSAGE_NOT_FOUND")?;
+        ensure!(nsqctl.json("topic describe orders")?["message_count"].as_u64() > Some(2));
+        Ok(())
+    })?;
+
+    for source in ["orders", "orders -c billing"] {
+        assert_eq!(nsqctl.ok(&format!("peek {source} --raw --count 1"))?, "reminder\n");
+    }
+    let saved: Value =
+        serde_json::from_str(nsqctl.ok("backup orders -")?.lines().nth(1).unwrap_or(""))?;
+    assert_eq!((&saved["body"], saved["due"].is_u64()), (&json!("reminder"), true));
+    Ok(())
 }
 
 #[test]
