@@ -73,8 +73,8 @@ impl Command {
     pub async fn run(self, api: &Api, console: &Console) -> Result<()> {
         let (named, path, done) = match self {
             Self::List { topic } => {
-                let found = api.get("/cluster/topics").maybe("topic", topic).json().await?;
-                let all = items(&found["topics"]).iter().flat_map(|it| items(&it["channels"]));
+                let found = topic::list(api.get("/cluster/topics").maybe("topic", topic)).await?;
+                let all = found.iter().flat_map(|it| items(&it["channels"]));
                 let channels: Value = all.cloned().collect();
                 return console.show(&channels, || table(items(&channels)));
             }

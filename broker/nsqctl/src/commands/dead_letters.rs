@@ -84,8 +84,7 @@ fn waiting(topic: &Value, channel: &ChannelName) -> u64 {
 }
 
 async fn list_sources(api: &Api, console: &Console, through: &ChannelName) -> Result<()> {
-    let found = api.get("/cluster/topics").json().await?;
-    let topics = items(&found["topics"]);
+    let topics = topic::list(api.get("/cluster/topics")).await?;
     let channels = topics.iter().flat_map(|topic| items(&topic["channels"]));
     let sources = channels.filter(|it| !it["dead_letter_topic"].is_null()).map(|channel| {
         let target = topics.iter().find(|it| it["name"] == channel["dead_letter_topic"]);

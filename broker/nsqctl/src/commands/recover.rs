@@ -49,6 +49,10 @@ impl Recover {
         let without = Some(self.without.join(",")).filter(|names| !names.is_empty());
         let call = api.get("/cluster/recover").maybe("without", without);
         let mut metadata = call.clone().json().await?;
+        // This broker has lost nothing, and another has.
+        if let Some(reason) = metadata["reason"].as_str().filter(|_| metadata["needed"] != true) {
+            return Err(Kind::Unhealthy.because(reason).hint("name it with --url, or with --pod"));
+        }
         tell(console, &describe_metadata(&metadata))?;
         let mut outcome = Ok(());
         if metadata["needed"] == true {
@@ -149,8 +153,7 @@ fn tell(console: &Console, text: &str) -> Result<()> {
 
 fn describe_metadata(metadata: &Value) -> String {
     if metadata["needed"] != true {
-        let reason = metadata["reason"].as_str().map(|it| format!(" ({it})")).unwrap_or_default();
-        return line(format_args!("The metadata needs no recovery{reason}."));
+        return line("The metadata needs no recovery.");
     }
     let facts = table::facts([
         ("Problem", text(&metadata["reason"])),
@@ -173,7 +176,10 @@ fn describe_metadata(metadata: &Value) -> String {
 fn describe_partition(partition: &Value) -> String {
     let name = format!("{} of {}", partition["partition"], text(&partition["topic"]));
     if partition["needed"] != true {
-        return line(format_args!("Partition {name} needs no recovery."));
+        return line(format_args!(
+            "Partition {name} needs no recovery: {}.",
+            text(&partition["reason"])
+        ));
     }
     let facts = table::facts([
         ("Partition", name),

@@ -43,7 +43,14 @@ impl Tail {
         let settings = TopicSettings::of(&session.api, &self.topic).await?;
         let printer = Printer::new(console.format);
         let channel = match &self.channel {
-            Some(channel) => channel.to_string(),
+            Some(channel) => {
+                if settings.channel(channel).is_none() && !channel.is_ephemeral() {
+                    output::note(format_args!(
+                        "Channel {channel} is new. It will keep messages until it is deleted."
+                    ));
+                }
+                channel.to_string()
+            }
             // An ephemeral channel would use up what a topic holds for its first durable one.
             None if self.since.is_some() || settings.channels.is_empty() => {
                 return self.poll(session, printer).await;

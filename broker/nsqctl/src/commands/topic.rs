@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{channel, trace::Switch};
 use crate::{
-    api::{Api, items, number},
+    api::{Api, Call, items, number},
     failure::{Kind, Result},
     output::{
-        Console, count,
+        self, Console, count,
         table::{self, age, bytes, text, word},
     },
     settings::{Durability, TopicSettings},
@@ -101,8 +101,8 @@ impl Command {
         match self {
             Self::List { search, sort } => {
                 let call = api.get("/cluster/topics").maybe("search", search).with("sort", sort);
-                let topics = &call.json().await?["topics"];
-                console.show(topics, || table(items(topics)))
+                let topics = Value::from(list(call).await?);
+                console.show(&topics, || table(items(&topics)))
             }
             Self::Describe { topic } => describe(api, console, &topic).await,
             Self::Create(create) => create.run(api, console).await,
@@ -189,9 +189,20 @@ fn report(console: &Console, topic: &TopicName, done: &str) -> Result<()> {
     console.done(json!({"topic": topic, "result": done}), format_args!("topic {topic} {done}"))
 }
 
-/// The topic's entry in `/cluster/topics`.
+/// The entries of `/cluster/topics`. A figure that is too low must not pass for the truth.
+pub async fn list(call: Call<'_>) -> Result<Vec<Value>> {
+    let topics = items(&call.json().await?["topics"]).to_vec();
+    if let uncounted @ 1.. = topics.iter().map(|topic| number(&topic["uncounted"])).sum::<u64>() {
+        let partitions = count(uncounted, "partition");
+        output::note(format_args!(
+            "warning: the figures leave out {partitions} that did not answer"
+        ));
+    }
+    Ok(topics)
+}
+
 pub async fn figures(api: &Api, topic: &TopicName) -> Result<Value> {
-    Ok(api.get("/cluster/topics").with("topic", topic).json().await?["topics"][0].clone())
+    Ok(list(api.get("/cluster/topics").with("topic", topic)).await?.pop().unwrap_or_default())
 }
 
 async fn describe(api: &Api, console: &Console, name: &TopicName) -> Result<()> {

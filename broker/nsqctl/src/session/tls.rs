@@ -19,7 +19,7 @@ use crate::failure::{Failure, Kind, Result};
 #[derive(Args)]
 pub struct TlsFlags {
     /// The authority that signed the brokers' certificates [default: the system's]
-    #[arg(long, global = true, value_name = "FILE", env = "NSQCTL_TLS_CA")]
+    #[arg(long, global = true, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
     /// A client certificate
     #[arg(long, global = true, value_name = "FILE", requires = "tls_key")]
@@ -41,7 +41,15 @@ pub struct Tls {
 impl TlsFlags {
     pub fn for_origin(&self, origin: &str, host: &str) -> Result<Option<Tls>> {
         if !origin.starts_with("https:") {
-            return Ok(None);
+            let unused =
+                self.tls_ca.is_some() || self.tls_cert.is_some() || self.tls_server_name.is_some();
+            let why = format_args!("the --tls flags would not protect {origin}");
+            return match unused {
+                true => {
+                    Err(Kind::Usage.because(why).hint("write the address as https://HOST:PORT"))
+                }
+                false => Ok(None),
+            };
         }
         let name = self.tls_server_name.as_deref().unwrap_or(host.trim_matches(['[', ']']));
         let name = ServerName::try_from(name.to_owned())

@@ -54,6 +54,7 @@ fn it_publishes_and_consumes_with_mutual_tls_and_auth() -> Result<()> {
 
     let mut nsqctl = Nsqctl::of(&broker)?;
     nsqctl.fails("status", 5, "--url https://HOST:14152")?;
+    nsqctl.fails("status --tls-ca ca", 2, "https://HOST:PORT")?;
     nsqctl.environment.push(("NSQCTL_URL", format!("https://{https}")));
     let client = certificates.client("ops")?;
     fs::copy(certificates.ca(), nsqctl.path("ca"))?;

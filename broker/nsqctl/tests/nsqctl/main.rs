@@ -12,6 +12,7 @@ mod manners;
 mod piping;
 mod placement;
 mod program;
+mod recovery;
 mod topics;
 
 use anyhow::Result;

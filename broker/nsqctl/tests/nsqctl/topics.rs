@@ -1,7 +1,7 @@
 //! `topic` and `channel`.
 
 use anyhow::Result;
-use nsq_e2e::{Cluster, eventually, expect_fields};
+use nsq_e2e::{Cluster, NewTopic, eventually, expect_fields};
 use serde_json::json;
 
 use crate::{Nsqctl, ORDERS, lone_broker, program::expect_row, three_brokers};
@@ -57,6 +57,14 @@ fn a_paused_topic_holds_messages_back_and_emptying_drops_only_those() -> Result<
 
     nsqctl.ok("topic empty orders --channels -y")?;
     nsqctl.await_lines("peek orders -c billing --raw", &[])
+}
+
+#[test]
+fn figures_that_leave_out_a_partition_say_so() -> Result<()> {
+    let mut cluster = Cluster::start(2)?;
+    cluster.create_topic(NewTopic { partitions: 2, replicas: 1, ..ORDERS })?;
+    cluster[1].kill()?;
+    Nsqctl::of(&cluster[0])?.fails("topic delete orders", 2, "leave out 1 partition")
 }
 
 #[test]
