@@ -1,6 +1,6 @@
 //! `backup` and `restore`.
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use anyhow::{Result, ensure};
 use nsq_e2e::{Broker, Sandbox, SmallDisk, eventually};
@@ -76,17 +76,16 @@ fn a_deferred_message_that_has_outlived_its_segment_is_still_saved() -> Result<(
     let nsqctl = Nsqctl::of(&broker)?;
     nsqctl.ok("pub orders reminder --defer 1h")?;
     let mut consumer = broker.consumer(LONE_ORDERS, 1)?;
-    let second = "/message/get?topic=orders&msgid=2";
-    eventually("the first segment has gone", || {
-        // It may be refused while the disk is full.
-        broker.http().post("/pub?topic=orders", &[b'.'; 500_000])?;
-        while let Ok(message) = consumer.message_within(Duration::from_millis(10)) {
-            consumer.finish(&message)?;
-        }
-        broker.http().get(second)?.refused(404, "MESSAGE_NOT_FOUND")?;
-        ensure!(nsqctl.json("topic describe orders")?["message_count"].as_u64() > Some(2));
-        Ok(())
-    })?;
+    let mut pass_one = || {
+        eventually("there is room", || {
+            broker.http().post("/pub?topic=orders", &[b'.'; 500_000])?.success()
+        })?;
+        let message = consumer.message()?;
+        consumer.finish(&message)
+    };
+    // More than the disk holds, so the first segment has gone by the end.
+    (0..100).try_for_each(|_| pass_one())?;
+    broker.http().get("/message/get?topic=orders&msgid=2")?.refused(404, "MESSAGE_NOT_FOUND")?;
 
     for source in ["orders", "orders -c billing"] {
         assert_eq!(nsqctl.ok(&format!("peek {source} --raw --count 1"))?, "reminder\n");
