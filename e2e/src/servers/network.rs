@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeSet,
     fs,
-    net::{SocketAddr, SocketAddrV4},
+    net::SocketAddr,
     sync::{
         Arc, Mutex,
         atomic::{AtomicI64, Ordering::Relaxed},
@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::Result;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{
@@ -112,15 +113,10 @@ impl Shared {
     ) -> Option<()> {
         let mut callee = TcpStream::connect(address).await.ok()?;
         caller.set_nodelay(true).and(callee.set_nodelay(true)).ok()?;
-        let (SocketAddr::V4(from), SocketAddr::V4(to)) =
-            (caller.peer_addr().ok()?, caller.local_addr().ok()?)
-        else {
-            return None;
-        };
-        let process_ids = self.process_ids.clone();
-        // The kernel lists sockets a page at a time, and may skip one while others close.
-        let find = move || (0..3).find_map(|_| dialler(&process_ids, from, to));
-        let client = spawn_blocking(find).await.ok()??;
+        let ends = (caller.peer_addr().ok()?, caller.local_addr().ok()?);
+        let mut servers = self.process_ids.all().into_iter();
+        let find = move || servers.find(|(_, id)| holds_socket(*id, ends) == Some(true));
+        let (client, _) = spawn_blocking(find).await.ok()??;
 
         let (requests, replies_out) = caller.split();
         let (replies, requests_out) = callee.split();
@@ -150,17 +146,17 @@ impl Shared {
     }
 }
 
-/// The server that holds the socket from `from` to `to`. All dial from 127.0.0.1, so only the
-/// kernel can tell.
-fn dialler(process_ids: &ProcessIds, from: SocketAddrV4, to: SocketAddrV4) -> Option<String> {
-    let [from, to] = [from, to]
-        .map(|at| format!("{:08X}:{:04X}", u32::from_ne_bytes(at.ip().octets()), at.port()));
-    let (ends, sockets) = (format!("{from} {to} "), fs::read_to_string("/proc/net/tcp").ok()?);
-    let inode = sockets.lines().find(|line| line.contains(&ends))?.split_whitespace().nth(9)?;
-    let socket = format!("socket:[{inode}]");
-    let holds_it = |id: u32| {
-        let mut files = fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten();
-        files.any(|file| fs::read_link(file.path()).is_ok_and(|it| it.as_os_str() == &*socket))
+/// Whether the process has the socket with these local and remote ends. All servers dial from
+/// 127.0.0.1, and the machine's list of sockets can take seconds to read, so we look at theirs.
+fn holds_socket(process: u32, ends: (SocketAddr, SocketAddr)) -> Option<bool> {
+    let handle = pidfd_open(Pid::from_raw(process.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
+    let ends_of = |file: fs::DirEntry| {
+        fs::read_link(file.path()).ok()?.to_str()?.strip_prefix("socket:")?;
+        let number = file.file_name().to_str()?.parse().ok()?;
+        let socket = pidfd_getfd(&handle, number, PidfdGetfdFlags::empty()).ok()?;
+        let socket = std::net::TcpStream::from(socket);
+        Some((socket.local_addr().ok()?, socket.peer_addr().ok()?))
     };
-    process_ids.all().into_iter().find(|(_, id)| holds_it(*id)).map(|(name, _)| name)
+    let files = fs::read_dir(format!("/proc/{process}/fd")).ok()?.flatten();
+    Some(files.filter_map(ends_of).any(|found| found == ends))
 }

@@ -84,6 +84,7 @@ impl Process {
         let child = self.child()?;
         let status = eventually(&what, || child.try_wait()?.context("it is still running"))?;
         self.child = None;
+        self.sandbox.process_ids().forget(&self.name);
         Ok(status)
     }
 

@@ -38,13 +38,18 @@ impl Programs {
     }
 }
 
-/// The id that each server of a sandbox had at its last start, by its name.
+/// The ids of a sandbox's running servers, by their names.
 #[derive(Clone, Default)]
 pub(crate) struct ProcessIds(Arc<Mutex<BTreeMap<String, u32>>>);
 
 impl ProcessIds {
     pub fn record(&self, name: &str, id: u32) {
         self.0.lock().expect("no holder panics").insert(name.into(), id);
+    }
+
+    /// Once it is reaped, its id may belong to a stranger.
+    pub fn forget(&self, name: &str) {
+        self.0.lock().expect("no holder panics").remove(name);
     }
 
     pub fn all(&self) -> BTreeMap<String, u32> {

@@ -22,7 +22,8 @@ use crate::{
 /// One more broker than a partition has replicas, so that there is somewhere to move to.
 const LAYOUT: Layout<'_> = Layout {
     brokers: 4,
-    flags: &[],
+    // Brokers that start together with etcd must not give up on a slow machine.
+    flags: &["--etcd-wait=1m"],
     etcd_members: ETCD_MEMBERS,
     can_be_cut: true,
     small_disk_mebibytes: Some(256),
