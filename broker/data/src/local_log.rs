@@ -19,6 +19,9 @@ use super::{DataError, RingJob, Space, ahead::Ahead, cache::Cache, copy::CopyFil
 const SEQUENTIAL_READ_BYTES: usize = 512 << 10;
 const RANDOM_READ_BYTES: usize = 64 << 10;
 
+/// A full disk fails many logs together, and each then reads the whole ring into memory.
+static READING_RING: Mutex<()> = Mutex::new(());
+
 /// Locked while it runs, so that a cut can wait for it, or run it first.
 #[derive(Clone, Debug, Default)]
 pub struct Trim(Arc<Mutex<Option<TrimJob>>>);
@@ -116,6 +119,7 @@ impl LocalLog {
         self.lost_from.map_or(Ok(()), |offset| self.copy.note_damage(offset))?;
         self.lost_from = None;
         if self.ahead.is_held() {
+            let _turn = READING_RING.lock();
             // After a failed sync, the kernel does not write those pages again by itself.
             RingContents::read(&self.ring)?.restore(self.copy.ring_key(), self.copy.directory())?;
             self.ahead.release();

@@ -8,7 +8,7 @@ use nsq_log::{Hold, SyncJob};
 use nsq_partition::{Instant, Storage};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Host;
+use super::{Host, host::Core};
 use crate::{
     clock,
     data::{Chore, LocalLog},
@@ -19,6 +19,7 @@ use crate::{
 const BUFFERED_SYNC_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the ring alone stands for what it holds, unless it needs the room sooner.
 const RING_SYNC_INTERVAL: Duration = Duration::from_secs(5);
+const RING_PATIENCE: Duration = Duration::from_millis(1);
 
 /// Syncs that no publish waits for take turns. Thousands can fall due at once, and each takes a thread.
 static CHECKPOINT_TURNS: Semaphore = Semaphore::const_new(8);
@@ -78,10 +79,27 @@ impl DiskJobs {
 
 impl Host {
     pub(super) fn finish_ring_job(self: &Arc<Self>, hold: Option<Hold>) {
-        let mut core = self.core.lock();
-        core.disk_jobs.in_ring = false;
-        core.log().expect("a life waits for its jobs").finish_ring_job(hold);
-        self.settle(&mut core, clock::now());
+        self.without_waiting(|core| {
+            core.disk_jobs.in_ring = false;
+            core.log().expect("a life waits for its jobs").finish_ring_job(hold);
+        });
+    }
+
+    pub(super) fn sync_soon(self: &Arc<Self>) {
+        self.without_waiting(|core| core.log().into_iter().for_each(LocalLog::sync_soon));
+    }
+
+    /// For the ring's thread. A replica that is cutting its log must not hold up all the others.
+    fn without_waiting(self: &Arc<Self>, change: impl FnOnce(&mut Core) + Send + 'static) {
+        let apply = |host: &Arc<Self>, core: &mut Core| {
+            change(core);
+            host.settle(core, clock::now());
+        };
+        if let Some(mut core) = self.core.try_lock_for(RING_PATIENCE) {
+            return apply(self, &mut core);
+        }
+        let host = self.clone();
+        self.disk_threads.spawn_blocking(move || apply(&host, &mut host.core.lock()));
     }
 
     async fn checkpoint(self: Arc<Self>) {

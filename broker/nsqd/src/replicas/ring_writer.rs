@@ -78,7 +78,7 @@ impl Stretch {
         if hold != self.hold {
             self.hold = hold;
             let writers = self.writers.drain().filter_map(|(_, host)| host.upgrade());
-            writers.for_each(|host| _ = host.act(|machine, _| machine.storage().sync_soon()));
+            writers.for_each(|host| host.sync_soon());
         }
         self.writers.extend(group.iter().map(|it| (it.host.id, Arc::downgrade(&it.host))));
     }
