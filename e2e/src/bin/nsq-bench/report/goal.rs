@@ -60,15 +60,9 @@ impl Goals {
             }
             ("ordered", ..) => self.one_at_a_time(fsync),
             ("ordered-10", ..) => times(1.0, "ordered"),
-            ("rdy-1" | "tags" | "client-filter", ..) | (_, "consumers", _) => TimesBestPeer(1.0),
-            ("tls-drain" | "snappy-drain" | "deflate-drain", ..) => TimesBestPeer(1.0),
-            // No peer syncs before it answers a publish.
-            ("10b" | "1kib" | "1mib" | "headers" | "tracing", ..)
-            | (_, "tls" | "snappy" | "deflate" | "http", _)
-                if !fsync =>
-            {
-                TimesBestPeer(1.0)
-            }
+            ("rdy-1" | "tags" | "client-filter" | "headers" | "tracing", ..)
+            | ("10b" | "1kib" | "1mib", ..)
+            | (_, "consumers" | "tls" | "snappy" | "deflate" | "http", _) => TimesBestPeer(1.0),
 
             ("topics-1k creation", ..) => millis(10_000),
             ("topics-1k processor", ..) => Reach(Figure::Percent(0.5)),
@@ -78,7 +72,7 @@ impl Goals {
             (_, "connections", _) => Reach(Figure::Bytes(20 << 10)),
             (_, "backlog", "restart") => millis(2000),
             (_, "backlog" | "deferred" | "held", "memory") => mebibytes(200),
-            (_, "deferred" | "held", "with") => times(LEVEL, &format!("{job} without")),
+            (_, "deferred" | "held", "with") => times(1.0, &format!("{job} without")),
             (_, "move", "rate") => Reach(Figure::ByteRate(self.machine.disk_bytes_a_second / 2.0)),
             (_, "move", "p99 during") => times(0.5, &format!("{job} p99 before")),
             (_, "kill", "pause") => millis(500),
