@@ -78,8 +78,9 @@ pub struct Claim {
     held: usize,
     spare: usize,
     counted: usize,
-    /// Its size may exceed the permit's, if one message is larger than all turns together.
-    turn: Option<(usize, OwnedSemaphorePermit)>,
+    /// Its size may exceed the permit's, if one message is larger than all turns together. One that
+    /// was taken without queueing has no permit, and is counted instead.
+    turn: Option<(usize, Option<OwnedSemaphorePermit>)>,
     place: Option<Place>,
     moved: usize,
     stalled_ticks: u32,
@@ -113,7 +114,8 @@ impl Claim {
     #[inline]
     pub fn hold(&mut self, bytes: usize, spare: usize) {
         (self.held, self.spare) = (bytes, spare);
-        let counted = (bytes + spare).saturating_sub(self.covered());
+        let reserved = if let Some((bytes, None)) = self.turn { bytes } else { 0 };
+        let counted = reserved + (bytes + spare).saturating_sub(self.covered());
         if counted != self.counted {
             self.pool.counted.fetch_add(counted.wrapping_sub(self.counted), Relaxed);
             self.counted = counted;
@@ -134,6 +136,15 @@ impl Claim {
     #[inline]
     pub fn room(&self) -> usize {
         self.limit().map_or(usize::MAX, |limit| limit.saturating_sub(self.held))
+    }
+
+    /// Takes a turn of `bytes` at once, unless the pool is crowded. Otherwise the pool could fill
+    /// with parts of messages, whose senders would all be queueing and none could be dropped.
+    pub fn reserve(&mut self, bytes: usize) {
+        if !self.has_turn() && !self.pool.is_crowded() {
+            (self.turn, self.place, self.stalled_ticks) = (Some((bytes, None)), None, 0);
+            self.hold(self.held, self.spare);
+        }
     }
 
     pub fn has_turn(&self) -> bool {
@@ -159,7 +170,7 @@ impl Claim {
         self.place = None;
     }
 
-    /// Waits for a turn of `bytes`, or until the pool is no longer crowded.
+    /// Waits for a turn of `bytes`, from the queue or because the pool is no longer crowded.
     pub fn poll_turn(
         &mut self,
         context: &mut Context<'_>,
@@ -180,12 +191,12 @@ impl Claim {
         if ticked && place.ticks == STARVING_TICKS {
             pool.starving.fetch_add(1, Relaxed);
         }
-        match place.permit.poll_unpin(context) {
-            Poll::Ready(permit) => self.turn = Some((place.bytes, permit.expect("never closed"))),
+        let permit = match place.permit.poll_unpin(context) {
+            Poll::Ready(permit) => Some(permit.expect("it is never closed")),
             Poll::Pending if pool.is_crowded() => return Poll::Pending,
-            Poll::Pending => {}
-        }
-        (self.place, self.stalled_ticks) = (None, 0);
+            Poll::Pending => None,
+        };
+        (self.turn, self.place, self.stalled_ticks) = (Some((place.bytes, permit)), None, 0);
         self.hold(self.held, self.spare);
         Poll::Ready(Ok(()))
     }
@@ -230,6 +241,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
+        self.end_turn();
         self.hold(0, 0);
     }
 }
@@ -263,6 +275,10 @@ mod tests {
         turn(&mut second, 1).await.unwrap();
 
         drop(hog);
+        let mut early = Claim::new(&pool);
+        early.reserve(2 * MIB);
+        assert_eq!((early.room(), first.room()), (ALLOWANCE + 2 * MIB, ALLOWANCE));
+        drop(early);
         assert_eq!((pool.counted.load(Relaxed), first.room()), (0, usize::MAX));
     }
 

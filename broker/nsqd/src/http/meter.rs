@@ -13,7 +13,10 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::{broker::Broker, capacity::Claim};
+use crate::{
+    broker::Broker,
+    capacity::{ALLOWANCE, Claim},
+};
 
 /// hyper doubles its buffer whenever a read fills it, and keeps it while the connection is idle.
 const READ_BYTES: usize = (16 << 10) - 1;
@@ -91,6 +94,9 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
         let Self { stream, meter } = &mut *self;
         let Reading { claim, received, largest_body, request_bytes, complete } =
             &mut *meter.0.lock();
+        if let Some(bytes) = request_bytes.filter(|_| *received >= ALLOWANCE && !*complete) {
+            claim.reserve(bytes);
+        }
         let room = loop {
             match claim.room() {
                 // hyper is only looking for the end of the connection.

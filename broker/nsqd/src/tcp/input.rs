@@ -50,6 +50,9 @@ impl Input {
     /// How much may be read now. With publishes under way it relies on their answers to wake it.
     #[inline]
     pub fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<Result<usize, Stalled>> {
+        if self.bytes.len() >= ALLOWANCE && self.unanswered == 0 {
+            self.claim.reserve(self.command_bytes);
+        }
         loop {
             match self.claim.room() {
                 0 if self.unanswered > 0 => return Poll::Pending,

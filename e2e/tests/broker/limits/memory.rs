@@ -9,11 +9,13 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
-use nsq_e2e::{Broker, Cluster, NewTopic, PATIENCE, eventually, numbered, with_body};
+use nsq_e2e::{
+    Broker, Client, Cluster, Event, NewTopic, PATIENCE, eventually, numbered, with_body,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
@@ -207,15 +209,17 @@ fn clients_that_send_a_byte_a_second_starve_nobody() -> Result<()> {
 fn a_client_that_holds_up_others_is_told_why_it_is_dropped() -> Result<()> {
     let broker = Broker::lone(&["--max-buffered-bytes=1048576"])?;
     let request = with_body("PUB orders", vec![b'x'; MIB]);
-    let mut slow = broker.connect()?;
-    slow.send(&request[..request.len() - 1])?;
-    let mut honest = broker.connect()?;
-    eventually("the slow client is dropped", || {
-        honest.publish("orders", vec![b'y'; MIB])?;
-        match slow.next(Duration::from_millis(10))? {
-            nsq_e2e::Event::Error(error) if error.starts_with("E_TOO_SLOW ") => Ok(()),
-            other => anyhow::bail!("{other:?}"),
-        }
+    // One fills the pool, and the other holds the turn.
+    let mut slow = [broker.connect()?, broker.connect()?];
+    slow.iter_mut().try_for_each(|client| client.send(&request[..50 << 10]))?;
+    eventually("a slow client is dropped", || {
+        broker.connect()?.publish("orders", vec![b'y'; MIB])?;
+        let is_told = |client: &mut Client| {
+            let event = client.read_event(Instant::now() + Duration::from_millis(10));
+            matches!(event, Ok(Event::Error(error)) if error.starts_with("E_TOO_SLOW "))
+        };
+        ensure!(slow.iter_mut().any(is_told));
+        Ok(())
     })
 }
 
