@@ -106,7 +106,7 @@ impl DataDirectory {
         }
         for partition in if contents.is_empty() { Vec::new() } else { self.replicas()? } {
             let Some(mut copy) = CopyFile::find(&self.replica_path(partition))? else { continue };
-            if contents.damaged {
+            if contents.damaged || contents.would_hide_damage(copy.ring_key(), copy.directory())? {
                 copy.note_damage(Offset(u64::MAX))?;
             }
             contents.restore(copy.ring_key(), copy.directory())?;

@@ -306,10 +306,11 @@ impl Storage for LocalLog {
         self.attempt(|this| this.copy.forget_damage());
     }
 
-    fn report_missing_head(&mut self, start: Offset) {
+    fn report_missing_head(&mut self, start: Option<Offset>) {
         self.attempt(|this| {
-            this.log.mark_missing_head(start)?;
-            Err(LogError::Damaged { path: this.copy.directory().into(), offset: start }.into())
+            start.map_or(Ok(()), |start| this.log.mark_missing_head(start))?;
+            let (path, offset) = (this.copy.directory().into(), start.unwrap_or_default());
+            Err(LogError::Damaged { path, offset }.into())
         });
     }
 

@@ -35,7 +35,8 @@ pub(crate) fn tidy(
     pressure: Pressure,
     stamp: Stamp,
 ) {
-    let Some(last) = journal.storage.segments().last().copied() else { return };
+    let last = journal.storage.segments().last().copied();
+    let (Some(last), None) = (last, journal.moved_until) else { return };
     let ledger = &journal.ledger;
     let aged = stamp.timestamp.since(last.begun) >= retention / SEGMENTS_PER_RETENTION;
     let spent = pressure == Pressure::Critical && ledger.unread_from() == ledger.next.offset;

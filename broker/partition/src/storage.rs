@@ -25,8 +25,9 @@ pub trait Storage {
 
     fn forget_damage(&mut self);
 
-    /// The log should begin at `start`, and its first files are missing. This counts as an error.
-    fn report_missing_head(&mut self, _start: Offset) {}
+    /// The log's first files are missing. This counts as an error. With the `start` that it should
+    /// have, the rest can be served after a gap; without, all of it is to be fetched again.
+    fn report_missing_head(&mut self, _start: Option<Offset>) {}
 
     fn append(&mut self, run: &Run);
 

@@ -65,6 +65,12 @@ impl RingContents {
         self.runs.is_empty() && !self.damaged
     }
 
+    /// Whether the log's last file is gone, which restoring a part of it would hide.
+    pub fn would_hide_damage(&self, key: RingKey, directory: &Path) -> Result<bool, LogError> {
+        Ok(self.runs.contains_key(&key)
+            && Segment::list(directory)?.last().is_some_and(|last| last.sealed))
+    }
+
     /// Durably writes one log's batches again. Its first file must have been synced once.
     pub fn restore(&self, key: RingKey, directory: &Path) -> Result<(), LogError> {
         let Some(runs) = self.runs.get(&key) else { return Ok(()) };

@@ -31,12 +31,20 @@ pub(crate) struct Journal<S> {
     /// Batches that are in the ledger and wait to share one write.
     staged: Vec<u8>,
     segment_bytes: u64,
+    /// Until this is committed, no snapshot or trim may rest on where messages have been moved to.
+    /// A power cut could keep that record and tear the moved messages before it.
+    pub moved_until: Option<Offset>,
 }
 
 impl<S: Storage> Journal<S> {
     pub fn open(storage: S, segment_bytes: u64, key_window: Duration) -> Self {
-        let mut journal =
-            Self { storage, ledger: Ledger::new(key_window), staged: Vec::new(), segment_bytes };
+        let mut journal = Self {
+            storage,
+            ledger: Ledger::new(key_window),
+            staged: Vec::new(),
+            segment_bytes,
+            moved_until: None,
+        };
         journal.load();
         journal
     }
@@ -162,7 +170,9 @@ impl<S: Storage> Journal<S> {
         }
         // Segments grow with the snapshot, so that snapshots stay a small part of the log.
         let snapshot_bytes = self.ledger.snapshot_bytes();
-        if self.end() - self.ledger.segment.offset >= self.segment_bytes.max(4 * snapshot_bytes) {
+        if self.end() - self.ledger.segment.offset >= self.segment_bytes.max(4 * snapshot_bytes)
+            && self.moved_until.is_none()
+        {
             self.roll(stamp);
         }
         let start = Offset(self.end().0 - self.staged.len() as u64);

@@ -349,7 +349,7 @@ impl<S: Storage, W> Partition<S, W> {
         let Replica { journal, state, me, commit, .. } = &mut self.replica;
         let named = || state.as_ref().and_then(|state| state.value.member(me)).map(|it| it.copy);
         if journal.lacks_head() && named() == Some(journal.storage.copy()) {
-            journal.storage.report_missing_head(journal.ledger.start);
+            journal.storage.report_missing_head(Some(journal.ledger.start));
         }
         if journal.ledger.start > journal.start() && journal.ledger.trim_permit <= *commit {
             journal.storage.trim(journal.ledger.start, journal.ledger.trim_permit);

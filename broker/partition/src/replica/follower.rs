@@ -136,6 +136,10 @@ impl Follower {
         let keep = shared.min(journal.storage.damaged_at().unwrap_or(shared));
         // What ends before the leader's log begins cannot be continued, nor a lost first file put back.
         let headless = journal.lacks_head() && journal.start() > lead.start;
+        if headless && journal.storage.damaged_at().is_none() {
+            // The leader may remember what this copy had stored, so it needs a new id first.
+            return journal.storage.report_missing_head(None);
+        }
         journal.cut(if keep < lead.start || headless { Offset(0) } else { keep });
         journal.storage.forget_damage();
         replica.commit = replica.commit.min(journal.end());

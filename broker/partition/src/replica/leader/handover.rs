@@ -31,7 +31,7 @@ impl<W> Leader<W> {
         able.min_by_key(rank).filter(|_| state.is_established())
     }
 
-    /// Begins or gives up a handover. Returns whether one has just begun.
+    /// Begins or gives up a handover. Returns whether it did, as progress must then be written at once.
     pub(super) fn review_handover<S: Storage>(
         &mut self,
         replica: &mut Replica<S, W>,
@@ -53,6 +53,7 @@ impl<W> Leader<W> {
             for (draft, reply) in std::mem::take(&mut self.held) {
                 self.publish(replica, draft, reply, now);
             }
+            return true;
         }
         false
     }

@@ -61,6 +61,7 @@ impl<W> Leader<W> {
         let inherited = replica.journal.ledger.next;
         let channels = Channels::new(&replica.journal.ledger);
         replica.journal.storage.forget_damage();
+        replica.journal.moved_until = Some(inherited.offset);
         replica.journal.prepare(Stamp { epoch: replica.epoch(), timestamp: now.wall });
         let mut leader = Self {
             epoch: replica.epoch(),
@@ -259,6 +260,7 @@ impl<W> Leader<W> {
         {
             let header = replica.journal.header(Kind::Moved, stamp);
             self.channels.appended(&replica.journal.stage(header, &moved), now);
+            replica.journal.moved_until = Some(replica.journal.end());
             alarm.after(Duration::from_millis(10));
         }
         let fresh = replica.journal.flush(stamp);
@@ -298,6 +300,7 @@ impl<W> Leader<W> {
             return;
         };
         replica.commit = replica.commit.max(stored);
+        replica.journal.moved_until.take_if(|end| *end <= stored);
         while let Some((position, _)) =
             self.uncommitted.pop_front_if(|(position, _)| position.offset <= stored)
         {
