@@ -20,8 +20,9 @@ const SYNCING: [&str; 2] = ["broker/log/src", "broker/data/src"];
 const SEAM: &str = "broker/log/src/fs.rs";
 const SWITCHES: &str = r#"
 pub fn removed(name: &str) -> bool {
-    static REMOVED: std::sync::OnceLock<String> = std::sync::OnceLock::new();
-    REMOVED.get_or_init(|| std::env::var("REMOVED").unwrap_or_default()) == name
+    static REMOVED: std::sync::OnceLock<Vec<String>> = std::sync::OnceLock::new();
+    let read = || std::env::var("REMOVED").unwrap().split(" + ").map(String::from).collect();
+    REMOVED.get_or_init(read).iter().any(|removed| removed == name)
 }
 pub fn sync_directory_unless(name: &str, path: &Path) -> Result<(), LogError> {
     if removed(name) { Ok(()) } else { sync_directory(path) }
@@ -36,6 +37,7 @@ impl File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct List {
+    together: Vec<Vec<String>>,
     condition: Vec<Condition>,
     /// Removals that break no promise by themselves, each with the reason.
     redundant: toml::Table,
@@ -67,17 +69,27 @@ pub fn try_removals(patterns: &[String], seeds: u64) -> Result<()> {
         copy_with_switches(Path::new(part), &copy, &list, &mut names)?;
     }
     let listed = list.condition.iter().map(|it| &it.name).chain(list.redundant.keys());
-    if let Some(stale) = listed.into_iter().find(|name| !names.contains(name)) {
+    if let Some(stale) =
+        listed.chain(list.together.iter().flatten()).find(|name| !names.contains(name))
+    {
         bail!("{LIST} lists \"{stale}\", which is not in the code");
     }
     build::checked(PACKAGE)?.current_dir(&copy).run()?;
 
+    announce("With nothing removed");
+    command(build::checked_binary(PACKAGE)?)
+        .env("REMOVED", "")
+        .arg(format!("--seeds={seeds}"))
+        .run()?;
     let mut missed = Vec::new();
+    names.extend(list.together.iter().map(|group| group.join(" + ")));
     names.retain(|name| patterns.is_empty() || patterns.iter().any(|it| name.contains(it)));
     for name in &names {
         let mut sim = command(build::checked_binary(PACKAGE)?);
         sim.env("REMOVED", name).arg(format!("--seeds={seeds}")).arg("--max-failures=1");
-        let output = String::from_utf8(sim.output()?.stdout)?;
+        let output = sim.output()?;
+        ensure!(matches!(output.status.code(), Some(0 | 1)), "without {name}: {}", output.status);
+        let output = String::from_utf8(output.stdout)?;
         match (output.lines().find(|line| line.contains("FAILED")), list.redundant.get(name)) {
             (Some(failure), _) => println!("caught     {name}: {failure:.110}"),
             (None, Some(reason)) => println!("redundant  {name}: {reason}"),

@@ -166,11 +166,12 @@ impl World {
         self.follow_view(broker);
     }
 
-    fn open_directory(
+    pub fn open_directory(
         &mut self,
         broker: usize,
     ) -> Result<(DataDirectory, Ring, Vec<PartitionId>), DataError> {
         self.brokers[broker].disk.mount();
+        self.excuse_damage(broker);
         let data = DataDirectory::lock(Path::new(ROOT))?;
         data.claim("simulated", &self.brokers[broker].name)?;
         let (ring, replicas) = (data.renew_ring(self.setup.ring_bytes)?, data.replicas()?);
@@ -250,12 +251,9 @@ impl World {
                     self.brokers[broker].disk.mount();
                     Ring::create(&process.data.ring, 0).ok();
                 }
-                self.kill(
-                    broker,
-                    self.brokers[broker]
-                        .loss_on_halt
-                        .filter(|_| self.brokers[broker].disk.has_halted()),
-                );
+                if !self.die_if_halted(broker) {
+                    self.kill(broker, None);
+                }
             }
         }
     }
@@ -323,7 +321,7 @@ impl World {
     }
 
     fn open(&mut self, broker: usize, id: PartitionId, metadata: Metadata) {
-        let spoilt = self.brokers[broker].disk.is_spoilt();
+        self.excuse_damage(broker);
         let opened = self.open_replica(broker, id, metadata);
         if self.die_if_halted(broker) {
             return;
@@ -331,7 +329,7 @@ impl World {
         match opened {
             Ok(replica) => {
                 self.keeper(broker, id).unwrap().replica = Some(Box::new(replica));
-                self.check_recovery(broker, id, spoilt);
+                self.check_recovery(broker, id);
             }
             Err(error) => {
                 note!(self, "broker {broker} cannot open {id}: {error}");
@@ -380,7 +378,7 @@ impl World {
         }
         note!(self, "broker {broker} deletes {id}");
         self.check_deletion(broker, id);
-        self.brokers[broker].vouched.remove(&id);
+
         let process = self.process(broker);
         process.keepers.remove(&id);
         // nsqd does not try again before its next start. Here that would fail the final check.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use nsq_cluster::{CopyId, Durability, PartitionId, PartitionState, progress};
+use nsq_cluster::{CopyId, Durability, Member, PartitionId, PartitionState, progress};
 use nsq_data::LocalLog;
 use nsq_log::{HEADER_BYTES, Kind, LogError, Offset, Run, SCAN_BYTES};
 use nsq_partition::Storage;
@@ -18,7 +18,14 @@ use crate::{
 pub struct Vouched {
     copy: CopyId,
     stored: Offset,
-    synced: bool,
+    /// The end of its log, unless its last step failed.
+    end: Option<Offset>,
+    /// It may have less, if it takes a new id.
+    excused: bool,
+    /// Its files may then be gone, but not in part.
+    deleted: bool,
+    /// The process in which a sync of its files has failed.
+    failed_in: Option<u64>,
     /// The replica that said so, and how many syncs had failed before it was opened.
     life: (u64, u64),
 }
@@ -34,7 +41,7 @@ impl World {
     }
 
     fn check_named_copy(&mut self, broker: usize, id: PartitionId) {
-        let Some(frontier) = self.oracle.frontier(id) else { return };
+        let Some((frontier, epoch)) = self.oracle.frontier(id) else { return };
         let Some(state) = self.store.state(id) else { return };
         assert!(
             state.is_established(),
@@ -44,13 +51,14 @@ impl World {
         if self.harm.may_lack_tail(broker) || named.is_none() {
             return;
         }
-        if let Some(log) = self.replica_on(broker, id).map(|replica| replica.machine.storage()) {
-            assert!(
-                Some(log.copy()) != named || log.stored() > frontier || log.failure().is_some(),
-                "an in-sync copy lacks what a client has seen: {id} on {broker} ends at {}, not after {frontier}",
-                log.stored()
-            );
-        }
+        let Some(machine) = self.replica_on(broker, id).map(|it| &mut it.machine) else { return };
+        let (holdings, log) = (machine.holdings(), machine.storage());
+        let has_it = log.stored() > frontier && holdings.last_epoch >= epoch;
+        assert!(
+            has_it || Some(log.copy()) != named || log.failure().is_some(),
+            "an in-sync copy lacks what a client has seen: {id} on {broker} has stored {} of {holdings:?}, not {frontier} of epoch {epoch}",
+            log.stored()
+        );
     }
 
     /// After each step of a replica, and before its effects.
@@ -63,8 +71,17 @@ impl World {
         let log = self.replica_on(broker, partition).unwrap().machine.storage();
         let start = log.segments().first().map_or(Offset(0), |segment| segment.start);
         let stored = Some(sound_until(log)).filter(|end| *end > start).unwrap_or_default();
-        let synced = log.durability() == Durability::Fsync;
-        let vouched = Vouched { copy: log.copy(), stored, synced, life };
+        let end = Some(log.segments().last().map_or(Offset(0), |segment| segment.end));
+        let excused = log.durability() == Durability::Buffered;
+        let vouched = Vouched {
+            copy: log.copy(),
+            stored,
+            end,
+            excused,
+            deleted: false,
+            failed_in: None,
+            life,
+        };
         self.brokers[broker].vouched.insert(partition, vouched);
     }
 
@@ -75,21 +92,48 @@ impl World {
         }
     }
 
+    /// Called before recovery, which may do away with the spoilt bytes.
+    pub fn excuse_damage(&mut self, broker: usize) {
+        let spoilt = self.brokers[broker].disk.is_spoilt();
+        self.brokers[broker].vouched.values_mut().for_each(|vouched| vouched.excused |= spoilt);
+    }
+
+    /// A step has failed, perhaps in the middle of an append.
+    pub fn step_failed(&mut self, Place { broker, partition, .. }: Place, by_fsync: bool) {
+        let process = self.life(broker).filter(|_| by_fsync);
+        if let Some(vouched) = self.brokers[broker].vouched.get_mut(&partition) {
+            (vouched.end, vouched.failed_in) = (None, process);
+        }
+    }
+
     /// A copy that is opened again has all that it said it had, unless its disk was at fault. If
     /// it had not promised to sync, it may take another id instead.
-    pub fn check_recovery(&mut self, broker: usize, id: PartitionId, spoilt: bool) {
+    pub fn check_recovery(&mut self, broker: usize, id: PartitionId) {
         let Some(was) = self.brokers[broker].vouched.get(&id).copied() else { return };
         let distrusts = was.life.1 != self.brokers[broker].disk.failed_syncs();
+        let must_renew = was.failed_in == self.life(broker);
         let log = self.replica_on(broker, id).unwrap().machine.storage();
         // After a failed sync it has them, and may yet prefer to fetch them again.
         let (copy, stored) = (log.copy(), if distrusts { log.stored() } else { sound_until(log) });
+        if was.deleted && copy.directory != was.copy.directory {
+            return;
+        }
+        assert!(
+            copy != was.copy || !must_renew,
+            "a copy kept its id after a failed sync: {id} on {broker}"
+        );
+        let end = log.stored();
+        assert!(
+            was.end.is_none_or(|was| end <= was),
+            "what a copy had cut off has come back: {id} on {broker}"
+        );
         assert!(
             copy.directory == was.copy.directory && copy.generation >= was.copy.generation,
             "a copy has forgotten its id: {id} on {broker} was {:?} and is {copy:?}",
             was.copy
         );
         assert!(
-            stored >= was.stored || (copy != was.copy && (spoilt || !was.synced)),
+            stored >= was.stored || (copy != was.copy && was.excused),
             "a copy has lost what it had stored: {id} on {broker} had {was:?}, and has {stored} as {copy:?}"
         );
         self.tally.renewed_copies += u64::from(copy != was.copy);
@@ -102,6 +146,8 @@ impl World {
         old: Option<&PartitionState>,
         new: &PartitionState,
     ) {
+        let is_first = |member: &Member| new.member(&member.broker) == Some(member);
+        assert!(new.in_sync.iter().all(is_first), "a broker counts twice in the in-sync set: {id}");
         let Some(old) = old else { return };
         assert!(
             new.is_established() || !old.is_established(),
@@ -116,8 +162,10 @@ impl World {
 
     pub fn check_deletion(&mut self, broker: usize, id: PartitionId) {
         let named = self.store.state(id).and_then(|it| it.member(&self.brokers[broker].name));
-        let Some((named, held)) = named.zip(self.brokers[broker].vouched.get(&id)) else { return };
-        if named.copy == held.copy {
+        let named = named.map(|member| member.copy);
+        let Some(held) = self.brokers[broker].vouched.get_mut(&id) else { return };
+        held.deleted = true;
+        if named == Some(held.copy) {
             // A join that was given up on can land after the move was undone. That loses one copy.
             self.harm.lose_copy(broker, self.elapsed);
         }
@@ -193,6 +241,7 @@ impl World {
                             !gaps || self.tally.salvages > 0,
                             "damage was not repaired: {id} on {broker}"
                         );
+                        self.tally.logs_with_gaps += u64::from(gaps);
                         logs.push(runs);
                     }
                     Err(error) => assert!(spoilt, "a log cannot be read: {error}"),

@@ -114,7 +114,7 @@ impl World {
 
     pub fn acknowledged(&mut self, place: Place, ticket: Ticket, first: Position) {
         self.tally.acknowledged += ticket.ids.len() as u64;
-        self.oracle.acknowledged(place.partition, ticket.ids, first);
+        self.oracle.acknowledged(place.partition, ticket.ids, first, ticket.epoch);
         self.check_named_copies(place.partition);
         // What was recorded before this publish is committed with it.
         while let Some(clients) = self.clients(place).filter(|it| it.epoch == ticket.epoch)

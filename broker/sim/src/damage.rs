@@ -82,7 +82,11 @@ impl World {
         let lost: Vec<Id> =
             hit.flat_map(|it| it.messages()).map(|it| id_of(it.content.body)).collect();
         self.oracle.forgive(id, &lost);
-        self.oracle.forgive_tail(id, |message| !lost.contains(&message));
+        // Without its only file, a log starts again from the first number.
+        let siblings =
+            fs::list(path.parent().unwrap()).unwrap().into_iter().filter(|it| is_segment(it));
+        let goes_on = siblings.count() > 1 || bytes.len() < file.len();
+        self.oracle.forgive_tail(id, |message| goes_on && !lost.contains(&message));
         self.kill(0, None);
         self.brokers[0].vouched.clear();
         true

@@ -146,12 +146,7 @@ impl World {
             }
             Fault::FlippedBit => self.flip_bit(victim),
             Fault::LostFile => self.lose_file(victim),
-            Fault::WipedDisk if self.may_lose(victim) => {
-                self.tally.wiped_disks += 1;
-                self.kill(victim, Some(Loss::All));
-                self.brokers[victim].disk = Disk::new(self.random.random());
-                self.brokers[victim].vouched.clear();
-            }
+            Fault::WipedDisk if self.may_lose(victim) => self.wipe(victim),
             Fault::FailedSync | Fault::WipedDisk => {}
             Fault::OneWayCut if self.random.random() => self.block(victim, other),
             Fault::OneWayCut => self.block(other, victim),
@@ -200,6 +195,13 @@ impl World {
         }
     }
 
+    pub fn wipe(&mut self, broker: usize) {
+        self.tally.wiped_disks += 1;
+        self.kill(broker, Some(Loss::All));
+        self.brokers[broker].disk = Disk::new(self.random.random());
+        self.brokers[broker].vouched.clear();
+    }
+
     pub fn cut(&mut self, a: usize, b: usize) {
         self.block(a, b);
         self.block(b, a);
@@ -208,9 +210,15 @@ impl World {
     fn arm(&mut self, broker: usize, trouble: Trouble) {
         let calls = self.random.random_range(0..30);
         self.brokers[broker].disk.arm(trouble, calls);
-        // Recovery is where most of the delicate calls are.
-        if self.random.random_bool(0.3) {
-            self.kill(broker, None);
+        // Closing and recovering are where most of the delicate calls are.
+        match self.random.random_range(0..6) {
+            0 => self.kill(broker, None),
+            1 | 2 => {
+                let loss = self.choose_loss(broker);
+                self.kill(broker, loss)
+            }
+            3 => self.stop(broker),
+            _ => {}
         }
     }
 

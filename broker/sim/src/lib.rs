@@ -15,12 +15,12 @@ mod replica;
 mod ring;
 mod scenario;
 mod store;
-#[cfg(test)]
 mod stories;
 mod sweep;
 mod tally;
 mod world;
 
 pub use scenario::run;
-pub use sweep::{Failure, Outcome, sweep};
+pub use stories::STORIES;
+pub use sweep::{Failure, Outcome, attempt, sweep};
 pub use tally::Tally;

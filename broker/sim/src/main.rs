@@ -1,4 +1,4 @@
-use std::{num::NonZeroUsize, process::ExitCode, thread, time::Instant};
+use std::{num::NonZeroUsize, panic, process::ExitCode, thread, time::Instant};
 
 use clap::Parser;
 use tracing::Level;
@@ -37,7 +37,17 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
-    std::panic::set_hook(Box::new(|_| ()));
+    panic::set_hook(Box::new(|_| ()));
+    let mut stories_pass = true;
+    for (name, story) in nsq_sim::STORIES {
+        if let Err(message) = nsq_sim::attempt(story) {
+            println!("story FAILED: {name}: {message}");
+            stories_pass = false;
+        }
+    }
+    if !stories_pass {
+        return ExitCode::FAILURE;
+    }
     let threads = options.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
     let (seeds, began) = (options.from..options.from.saturating_add(options.seeds), Instant::now());
     let outcome = nsq_sim::sweep(seeds, threads, options.max_failures.get());

@@ -15,6 +15,8 @@ const LATENCY: Duration = Duration::from_micros(200);
 pub struct Network {
     /// From whom to whom nothing gets through.
     blocked: BTreeSet<(usize, usize)>,
+    /// While it is there, keeps every message with its sender.
+    pub tap: Option<Vec<(usize, ReplicaMessage)>>,
 }
 
 impl World {
@@ -26,6 +28,7 @@ impl World {
         message: ReplicaMessage,
     ) {
         let Some(life) = self.life(from) else { return };
+        self.network.tap.iter_mut().for_each(|tap| tap.push((from, message.clone())));
         if self.network.blocked.contains(&(from, to)) || self.mishap(0.01) {
             return;
         }

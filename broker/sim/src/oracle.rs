@@ -44,6 +44,8 @@ struct Record {
     last_acknowledged: Sequence,
     /// The place of the last message that any client has seen or been told of.
     frontier: Option<Offset>,
+    /// The last epoch in which a publish was acknowledged.
+    epoch: Epoch,
     /// For an ordered topic, the furthest message that each channel has been given, and by whom.
     furthest: [(Sequence, Epoch); CHANNELS],
     /// Channel records may have been lost, so messages may come again.
@@ -104,7 +106,15 @@ impl Oracle {
         record.frontier = record.frontier.max(Some(offset));
     }
 
-    pub fn acknowledged(&mut self, partition: PartitionId, ids: Range<Id>, first: Position) {
+    pub fn acknowledged(
+        &mut self,
+        partition: PartitionId,
+        ids: Range<Id>,
+        first: Position,
+        epoch: Epoch,
+    ) {
+        let record = self.record(partition);
+        record.epoch = record.epoch.max(epoch);
         for (id, index) in ids.zip(0..) {
             let sequence = first.sequence + index;
             self.seen(partition, id, Position { sequence, ..first });
@@ -167,9 +177,10 @@ impl Oracle {
         }
     }
 
-    /// Every copy that is in sync must have stored the log beyond this.
-    pub fn frontier(&self, partition: PartitionId) -> Option<Offset> {
-        self.partitions.get(&partition)?.frontier
+    /// Every copy that is in sync must have stored the log beyond this offset, and into this epoch.
+    pub fn frontier(&self, partition: PartitionId) -> Option<(Offset, Epoch)> {
+        let record = self.partitions.get(&partition)?;
+        Some((record.frontier?, record.epoch))
     }
 
     pub fn last_acknowledged(&self, partition: PartitionId) -> Sequence {
@@ -192,7 +203,7 @@ impl Oracle {
         }
         let last = record.numbered.last_key_value().map_or(Sequence(0), |(sequence, _)| *sequence);
         record.last_acknowledged = record.last_acknowledged.min(last);
-        (record.frontier, record.may_repeat) = (None, true);
+        (record.frontier, record.epoch, record.may_repeat) = (None, Epoch(0), true);
     }
 
     /// The same for messages anywhere in the log.

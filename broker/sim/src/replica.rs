@@ -123,7 +123,12 @@ impl World {
         input(machine, now);
         machine.storage().caches_writes = machine.is_leader();
         let deadline = machine.advance(now);
+        let by_fsync =
+            matches!(machine.storage().failure(), Some(DataError::Log(LogError::Sync { .. })));
         let failure = machine.storage().failure().map(ToString::to_string);
+        if failure.is_some() {
+            self.step_failed(place, by_fsync);
+        }
         if self.die_if_halted(place.broker) {
             return;
         }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use nsq_cluster::{Durability, TopicConfig};
+use nsq_cluster::{Durability, PartitionId, TopicConfig};
+use nsq_log::Sequence;
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
 use crate::{
@@ -109,13 +110,15 @@ impl World {
         self.settle();
         let ids = store::partitions(&self.store.view);
         let before: Vec<_> = ids.iter().map(|id| self.oracle.last_acknowledged(*id)).collect();
-        self.serve_clients(1.0);
-        self.settle();
-        for (id, before) in ids.into_iter().zip(before) {
-            assert!(
-                self.oracle.last_acknowledged(id) > before,
-                "a partition takes no publish: {id}"
-            );
+        // A publish may be what shows a stalled or spoilt disk, and is then lost in the election.
+        for attempts_left in (0..3).rev() {
+            self.serve_clients(1.0);
+            self.settle();
+            let is_mute = |(id, before): &(&PartitionId, &Sequence)| {
+                self.oracle.last_acknowledged(**id) == **before
+            };
+            let Some((id, _)) = ids.iter().zip(&before).find(is_mute) else { break };
+            assert!(attempts_left > 0, "a partition takes no publish: {id}");
         }
         self.check_files();
         self.tally

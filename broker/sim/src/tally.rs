@@ -38,5 +38,6 @@ tally! {
     lost_files,
     wiped_disks,
     renewed_copies,
+    logs_with_gaps,
     trimmed_logs,
 }
