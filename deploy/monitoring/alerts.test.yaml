@@ -4,6 +4,22 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
+      - series: nsq_awaiting_recovery{job="shop",instance="a"}
+        values: 0x4 1x10
+      - series: nsq_awaiting_recovery{job="shop",instance="b"}
+        values: 0x15
+    alert_rule_test:
+      - { alertname: NsqMetadataLost, eval_time: 4m }
+      - alertname: NsqMetadataLost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: shop }
+            exp_annotations:
+              summary: "shop has stopped, because etcd has lost data"
+              description: Nothing has been deleted. Run nsqctl recover --dry-run.
+
+  - interval: 1m
+    input_series:
       - series: nsq_cluster_partitions{job="shop",instance="a",state="unavailable"}
         values: 0x4 2x10
       - series: nsq_cluster_partitions{job="shop",instance="b",state="unavailable"}

@@ -18,6 +18,13 @@ groups:
           summary: "No broker of {{ $labels.job }} answers Prometheus"
           description: All are down or out of reach. If the cluster was deleted, this ends within an hour.
 
+      - alert: NsqMetadataLost
+        expr: max by (job) (nsq_awaiting_recovery) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} has stopped, because etcd has lost data"
+          description: Nothing has been deleted. Run nsqctl recover --dry-run.
+
       - alert: NsqDiskFull
         expr: nsq_disk_refusing == 1
         for: 1m

@@ -73,6 +73,7 @@ interface Broker {
     log_bytes: number;
     refuses_publishes: boolean;
     metadata_connected: boolean;
+    awaits_recovery: boolean;
   } | null;
 }
 

@@ -23,7 +23,7 @@ const MENU = [
 export const HEALTH = {
   ok: ["good", "Healthy"],
   degraded: ["warn", "Degraded"],
-  unavailable: ["bad", "Partly unavailable"],
+  unavailable: ["bad", "Unavailable"],
 };
 
 function switchTheme() {

@@ -58,6 +58,7 @@ function health({ health, brokers, partitions, topics, channels, bytes_to_copy }
   /** @param {number} amount @param {string} what */
   const some = (amount, what) => amount > 0 && `${counted(amount, "partition")} ${what}.`;
   const troubles = [
+    those((it) => it.usage?.awaits_recovery, "etcd has lost data. Stopped until you run nsqctl recover"),
     those((it) => !it.reachable && (it.replicas || !it.draining), "Out of reach"),
     those((it) => it.usage?.refuses_publishes, "Disk nearly full, so the largest backlogs take no publishes"),
     those((it) => it.usage?.metadata_connected === false, "Cut off from etcd, so no leader can change"),
@@ -80,8 +81,9 @@ function health({ health, brokers, partitions, topics, channels, bytes_to_copy }
     : topics
       ? `${sizes.join(", ")}. Every replica is in sync.`
       : `${sizes[0]}, ready for messages.`;
-  const [tone, label] = HEALTH[health];
-  return notice(tone, `The cluster is ${label.toLowerCase()}`, detail);
+  const title =
+    health === "unavailable" ? "Some partitions are unavailable" : `The cluster is ${HEALTH[health][1].toLowerCase()}`;
+  return notice(HEALTH[health][0], title, detail);
 }
 
 /** @param {Overview} overview */
@@ -104,6 +106,7 @@ function behind({ behind, time_ms: time, partitions: { uncounted } }) {
 /** @param {Broker} broker */
 function brokerState({ live, reachable, draining, cordoned, replicas, out_of_sync, usage }) {
   if (!reachable) return draining && !replicas ? badge("plain", "Left") : badge("bad", live ? "Out of reach" : "Down");
+  if (usage?.awaits_recovery) return badge("bad", "Stopped");
   if (usage?.refuses_publishes) return badge("bad", "Disk full");
   if (!usage?.metadata_connected) return badge("warn", "No etcd");
   if (draining) return badge("info", replicas ? "Draining" : "Drained");

@@ -26,6 +26,8 @@ pub struct Usage {
     /// The disk is so full that the largest backlogs take no publishes.
     pub refuses_publishes: bool,
     pub metadata_connected: bool,
+    /// etcd has lost data, so the broker has stopped its partitions. Its view stands still.
+    pub awaits_recovery: bool,
 }
 
 /// A partition, as its leader sees it.

@@ -27,6 +27,7 @@ pub fn survey(broker: &Broker, topic: Option<&TopicName>) -> Survey {
         log_bytes: hosts.iter().map(|host| host.sizes().0).sum(),
         refuses_publishes: broker.links.own_disk().backlog_limit.is_some(),
         metadata_connected: broker.store.is_connected(),
+        awaits_recovery: broker.store.loss().is_some(),
     };
 
     let ages = &broker.replicas.ages;

@@ -1,6 +1,9 @@
 //! `/cluster/overview`, `/cluster/topics`, `/cluster/partitions` and `/cluster/consumers`.
 
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use nsq_e2e::{Broker, Http, NewTopic, eventually, expect_fields, numbered};
@@ -129,6 +132,19 @@ fn a_lost_broker_shows_with_its_lag_until_it_has_caught_up() -> Result<()> {
     cluster[lost].start()?;
     await_fields(&http, "/cluster/overview", "", json!({"health": "ok", "bytes_to_copy": 0}))?;
     await_fields(&http, path, "", json!({"total": 0})).map(drop)
+}
+
+#[test]
+fn brokers_that_have_stopped_for_lost_metadata_do_not_look_healthy() -> Result<()> {
+    let mut cluster = cluster_with(REPLICATED)?;
+    cluster.etcd.kill()?;
+    fs::remove_dir_all(cluster.etcd.data_path(0))?;
+    cluster.etcd.start()?;
+    let http = cluster[0].http();
+    await_fields(&http, "/cluster/overview", "/brokers/0/usage", json!({"awaits_recovery": true}))?;
+    assert_eq!(http.read("/cluster/overview")?["health"], "unavailable");
+    assert!(http.get("/metrics")?.body.contains("\nnsq_awaiting_recovery 1\n"));
+    Ok(())
 }
 
 #[test]

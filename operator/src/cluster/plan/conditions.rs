@@ -4,7 +4,7 @@ use super::{Facts, Health, Metadata, Roll, Scale};
 use crate::{report::Verdict, resource::BrokerStatus};
 
 pub fn ready(facts: &Facts, scale: &Scale, roll: &Roll) -> Verdict {
-    if let Some(refused) = refusal(scale) {
+    if let Some(refused) = lost_metadata(facts).or_else(|| refusal(scale)) {
         return refused;
     }
     let slots = facts.slots(scale.size);
@@ -41,7 +41,7 @@ pub fn ready(facts: &Facts, scale: &Scale, roll: &Roll) -> Verdict {
 }
 
 pub fn balanced(facts: &Facts, scale: &Scale) -> Verdict {
-    if let Some(refused) = refusal(scale) {
+    if let Some(refused) = lost_metadata(facts).or_else(|| refusal(scale)) {
         return refused;
     }
     let progress = match all_registered(facts, scale) {
@@ -77,6 +77,14 @@ pub fn balanced(facts: &Facts, scale: &Scale) -> Verdict {
             ),
         ),
     }
+}
+
+fn lost_metadata(facts: &Facts) -> Option<Verdict> {
+    let message = format!(
+        "etcd has lost data, so broker {} has stopped; run `nsqctl recover --dry-run`",
+        facts.witness()?
+    );
+    Some(Verdict::problem("MetadataLost", message))
 }
 
 fn refusal(scale: &Scale) -> Option<Verdict> {

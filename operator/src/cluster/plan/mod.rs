@@ -114,6 +114,11 @@ impl Facts<'_> {
         slots.collect()
     }
 
+    /// A broker that has stopped because etcd lacks what it has seen there.
+    fn witness(&self) -> Option<&nsq_cluster::BrokerId> {
+        self.metadata.as_ref().ok()?.view.recovery.witnesses.keys().next()
+    }
+
     /// The first of the first `brokers` brokers that is not in touch with etcd.
     fn absent_broker(&self, view: &View, brokers: u32) -> Option<nsq_cluster::BrokerId> {
         let mut ids = (0..brokers).map(|ordinal| self.names.broker(ordinal));

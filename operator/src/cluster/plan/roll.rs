@@ -49,6 +49,9 @@ fn obstacle(facts: &Facts, slots: &[Slot], brokers: u32) -> Option<String> {
         return Some(format!("pod {} to be ready", slot.name));
     }
     let Ok(Metadata { view, .. }) = &facts.metadata else { return Some("etcd to answer".into()) };
+    if facts.witness().is_some() {
+        return Some("the metadata to be recovered".into());
+    }
     if let Some(broker) = facts.absent_broker(view, brokers) {
         return Some(format!("broker {broker} to register"));
     }

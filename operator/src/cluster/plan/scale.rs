@@ -27,7 +27,7 @@ pub struct Scale {
 
 pub fn plan(facts: &Facts) -> Scale {
     let (wanted, running) = (facts.wanted_brokers, facts.brokers.replicas);
-    let Ok(Metadata { view, progress }) = &facts.metadata else {
+    let (Ok(Metadata { view, progress }), None) = (&facts.metadata, facts.witness()) else {
         // Any broker may hold the last copy of something.
         return Scale { replicas: wanted.max(running), size: wanted, ..Default::default() };
     };

@@ -220,6 +220,18 @@ fn an_outdated_pod_is_replaced_only_when_the_cluster_can_spare_it() {
 }
 
 #[test]
+fn while_metadata_is_lost_no_broker_is_removed_or_rolled() {
+    let mut world = World::settled(5);
+    world.draining();
+    world.pod(1).outdated = true;
+    let witness = nsq_cluster::Witness { cluster_uid: "old".into(), parts: 1 };
+    world.view().recovery.witnesses.insert(fixture::broker(4), witness);
+    let plan = world.plan();
+    assert_eq!((plan.scale.replicas, plan.restart), (5, None));
+    assert_eq!([plan.ready.reason, plan.balanced.reason], ["MetadataLost"; 2]);
+}
+
+#[test]
 fn conditions_hold_only_once_the_spec_has_been_reached() {
     let cases: &[(u32, &[Change], [&str; 2])] = &[
         (3, &[], ["Running", "Balanced"]),

@@ -58,6 +58,11 @@ fn write_broker(sheet: &mut Sheet, broker: &Broker, usage: Usage) {
             "0 while etcd is out of reach.",
             usage.metadata_connected.into(),
         ),
+        (
+            "nsq_awaiting_recovery",
+            "1 while all is stopped because etcd has lost data.",
+            usage.awaits_recovery.into(),
+        ),
         ("nsq_peers", "Other brokers that this one hears.", broker.links.all().len() as u64),
     ] {
         sheet.single(name, help, value as f64);

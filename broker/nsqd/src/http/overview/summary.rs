@@ -87,7 +87,8 @@ impl<'a> Summary<'a> {
         behind.truncate(CHANNELS_SHOWN);
 
         let brokers: Vec<_> = brokers.into_values().collect();
-        let health = if partitions.unavailable > 0 {
+        let stopped = census.usage.values().any(|usage| usage.awaits_recovery);
+        let health = if stopped || partitions.unavailable > 0 {
             "unavailable"
         } else if partitions.under_replicated > 0 || brokers.iter().any(BrokerRow::is_ailing) {
             "degraded"
