@@ -151,7 +151,7 @@ impl Host {
             sequences.push(message.sequence.0);
         });
         if kept_back > 0 {
-            machine.give_back(id, put_back.into_iter(), now);
+            machine.give_back(id, put_back, now);
         }
         consumer.frame_bytes = frames.len();
         Delivery { frames: frames.into(), sequences, again: pulled.again, kept_back }
