@@ -1,5 +1,6 @@
 //! Lost metadata, lost copies and damaged files.
 
+mod files;
 mod metadata;
 mod partitions;
 
