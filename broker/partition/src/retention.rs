@@ -33,7 +33,7 @@ pub(crate) fn tidy(
     mover: &mut Mover,
     retention: Duration,
     pressure: Pressure,
-    stamp: Stamp,
+    (stamp, commit): (Stamp, Offset),
 ) {
     let last = journal.storage.segments().last().copied();
     let (Some(last), None) = (last, journal.moved_until) else { return };
@@ -55,7 +55,8 @@ pub(crate) fn tidy(
         return;
     }
     let snapshot = ledger.snapshot.as_ref().map_or(Offset(0), |snapshot| snapshot.start);
-    let read = ledger.unread_from().min(snapshot);
+    // Trimming forgets epochs, by which a copy that is behind finds what it may keep.
+    let read = ledger.unread_from().min(snapshot).min(commit);
     let keys = ledger.keys.oldest().filter(|_| pressure == Pressure::None);
     let needed = ledger.oldest_pending().into_iter().chain(keys).fold(read, Offset::min);
     match segments[..allowed].iter().take_while(|segment| segment.end <= needed).last() {

@@ -207,7 +207,8 @@ impl Ledger {
         if start > self.start {
             (self.start, self.trim_permit) = (start, self.next.offset);
         }
-        let obsolete = self.epochs.partition_point(|epoch| epoch.offset <= start).saturating_sub(1);
+        // The epoch that ends here stays, so that a copy which ends here too can be matched.
+        let obsolete = self.epochs.partition_point(|epoch| epoch.offset < start).saturating_sub(1);
         self.epochs.drain(..obsolete);
         self.index.landmarks.retain(|landmark| landmark.position.offset >= start);
         self.holes.retain(|hole| hole.to.offset > start);

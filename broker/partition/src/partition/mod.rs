@@ -329,7 +329,7 @@ impl<S: Storage, W> Partition<S, W> {
                 &mut leader.mover,
                 retention,
                 pressure,
-                stamp,
+                (stamp, self.replica.commit),
             );
         }
     }
