@@ -60,7 +60,8 @@ pub struct DataDirectory {
 impl DataDirectory {
     pub fn lock(root: &Path) -> Result<Self, DataError> {
         let partitions = root.join("partitions");
-        if fs::list(&partitions).is_err() {
+        // A first start may have made the directories and ended before it synced them.
+        if fs::list(&partitions).is_err() || fs::read(&root.join("identity.json")).is_err() {
             fs::create_dir_all(&partitions).at(root)?;
             sync_directory(root)?;
             sync_directory(&root.join(".."))?;

@@ -59,7 +59,11 @@ impl World {
 
     /// Once in a run, stops a lone broker and forgives it the batches that touch `bytes` of a file.
     fn may_lose_alone(&mut self, path: &Path, bytes: Range<usize>) -> bool {
-        if self.brokers.len() > 1 || self.tally.flipped_bits + self.tally.lost_files > 0 {
+        // While it is down, some of a file's messages may be in the ring alone.
+        if self.brokers.len() > 1
+            || self.life(0).is_none()
+            || self.tally.flipped_bits + self.tally.lost_files > 0
+        {
             return false;
         }
         let name = |path: &Path| Some(path.file_stem()?.to_str()?.to_owned());

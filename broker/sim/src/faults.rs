@@ -259,7 +259,10 @@ impl World {
 
     /// Whether the promises cover this broker's loss of stored data. If so, counts on it.
     pub fn may_lose(&mut self, broker: usize) -> bool {
+        // Until a partition has taken a publish, a mere restart may give an empty copy a new id.
+        let is_used = |id: &PartitionId| self.oracle.frontier(*id).is_some();
         let may = self.setup.topics.iter().all(|topic| topic.min_in_sync >= 2)
+            && store::partitions(&self.store.view).iter().all(is_used)
             && self.harm.doubted.keys().all(|doubted| *doubted == broker);
         if may {
             self.harm.lose_copy(broker, self.elapsed);
