@@ -107,6 +107,12 @@ impl Create {
             return Err(Kind::Usage.because(why).hint("subscribe to it, as `nsqctl tail` does"));
         }
         let existed = TopicSettings::of(api, topic).await?.channel(channel).is_some();
+        if existed && (self.filter_tags.is_some() || !self.filter_header.is_empty()) {
+            let named = &self.named;
+            console.confirm(format_args!(
+                "{named} exists, and will drop its waiting messages that fail this filter. Change it?"
+            ))?;
+        }
         let settings = ChannelSettings {
             name: channel.to_string(),
             max_attempts: self.max_attempts,

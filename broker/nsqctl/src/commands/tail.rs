@@ -44,6 +44,12 @@ impl Tail {
         let printer = Printer::new(console.format);
         let channel = match &self.channel {
             Some(channel) => {
+                if self.count.is_none() && !channel.is_ephemeral() && !io::stdout().is_terminal() {
+                    console.confirm(format_args!(
+                        "With no --count, all that the output takes is finished in {channel}, even \
+                         what a reader such as `head` then drops. Go on?"
+                    ))?;
+                }
                 if settings.channel(channel).is_none() && !channel.is_ephemeral() {
                     output::note(format_args!(
                         "Channel {channel} is new. It will keep messages until it is deleted."

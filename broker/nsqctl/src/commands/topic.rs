@@ -153,6 +153,14 @@ impl Create {
     async fn run(self, api: &Api, console: &Console) -> Result<()> {
         let topic = self.topic;
         let existed = TopicSettings::if_any(api, &topic).await?.is_some();
+        let limits = self.max_backlog_messages.or(self.max_backlog_bytes).is_some();
+        let drops = matches!(self.when_full, Some(WhenFull::DropOldest));
+        if existed && (limits || drops || self.retention.is_some()) {
+            console.confirm(format_args!(
+                "{topic} exists, and a new retention or backlog limit can drop messages that it \
+                 holds. Change it?"
+            ))?;
+        }
         let settings = TopicSettings {
             name: topic.to_string(),
             partitions: self.partitions,

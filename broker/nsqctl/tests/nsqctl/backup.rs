@@ -100,13 +100,17 @@ fn a_deferred_message_that_has_outlived_its_segment_is_still_saved() -> Result<(
 fn a_backup_passes_through_a_pipe_and_into_an_empty_topic() -> Result<()> {
     let (_broker, nsqctl) = lone_broker()?;
     nsqctl.ok("pub orders a b")?;
+    nsqctl.ok("channel create orders audit --filter-header region=eu")?;
     let saved = nsqctl.ok("backup orders -")?;
+    nsqctl.ok("topic create tight --max-backlog-messages 1 --when-full drop-oldest")?;
+    nsqctl.feed("restore - --topic tight", &saved)?.failed(1, "take the limit off")?;
     nsqctl.ok("topic create wide -p 2")?;
     nsqctl.feed("restore - --topic wide", &saved)?.failed(1, "the backup has 1 partition")?;
 
     nsqctl.ok("topic create made --retention 1h -c own")?;
     nsqctl.feed("restore - --topic made", saved.replace('\n', "\r\n").trim_end())?.with_code(0)?;
     assert_eq!(nsqctl.json("topic describe made")?["retention"], "1h");
+    assert!(nsqctl.ok("channel describe made audit")?.contains("region is eu"));
     for channel in ["own", "billing"] {
         assert_eq!(nsqctl.ok(&format!("tail made -c {channel} --count 2"))?, "a\nb\n");
     }

@@ -67,7 +67,7 @@ fn a_closed_pipe_ends_it_quietly_and_finishes_no_message() -> Result<()> {
         "status",
         "peek orders --all",
         "tail orders --since start",
-        "tail orders -c billing",
+        "tail orders -c billing --yes",
         "completions zsh",
     ] {
         assert_eq!(into_closed_pipe(line)?, (Some(0), String::new()), "{line}");

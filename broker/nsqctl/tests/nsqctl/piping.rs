@@ -115,7 +115,8 @@ fn tail_on_a_channel_takes_no_more_than_it_prints() -> Result<()> {
     let rest: Vec<_> = rest.iter().map(|it| (it.text(), it.attempts)).collect();
     assert_eq!(rest, [("c".into(), 1), ("d".into(), 1), ("e".into(), 1)]);
 
-    assert_eq!(nsqctl.ok("tail orders -c new --idle 100ms")?, "");
+    nsqctl.fails("tail orders -c billing --idle 100ms", 2, "With no --count")?;
+    assert_eq!(nsqctl.ok("tail orders -c new --idle 100ms --yes")?, "");
     assert_eq!(nsqctl.ok("tail orders --since start --idle 100ms")?, "a\nb\nc\nd\ne\n");
     nsqctl.fails("tail odrers", 4, "there is no topic odrers")
 }

@@ -36,6 +36,10 @@ fn a_topic_is_created_with_its_settings_listed_described_and_deleted() -> Result
     assert_eq!(nsqctl.json("topic list nothing")?, json!([]));
 
     assert_eq!(nsqctl.ok("topic create orders -p 4")?, "topic orders configured\n");
+    for change in ["--retention 1s", "--max-backlog-messages 1", "--when-full drop-oldest"] {
+        nsqctl.fails(&format!("topic create orders {change}"), 2, "can drop messages")?;
+    }
+    nsqctl.fails("channel create orders audit --filter-tags x", 2, "fail this filter")?;
     nsqctl.fails("topic create orders -p 2", 1, "cannot shrink from 4 to 2")?;
     nsqctl.fails("topic delete orders", 2, "with 2 channels and 4 unfinished messages")?;
     nsqctl.ok("topic delete orders --yes")?;

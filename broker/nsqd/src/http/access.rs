@@ -11,6 +11,8 @@ use crate::{
     options::TlsRequired,
 };
 
+const PROXY_HEADERS: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-real-ip"];
+
 /// Read at every call, so that it can be rotated.
 pub fn read_token(path: &Path) -> io::Result<String> {
     match fs::read_to_string(path)?.trim_start_matches('\u{feff}').trim() {
@@ -37,9 +39,10 @@ impl Call<'_> {
     /// that pointed its own name at loopback.
     fn is_trusted_by_address(&self) -> bool {
         let ip = self.client.ip();
+        let is_forwarded = PROXY_HEADERS.iter().any(|name| self.head.headers.contains_key(*name));
         self.broker.options.trusts(ip)
             && self.has_no_other_origin()
-            && (!ip.to_canonical().is_loopback() || self.names_us(&[]))
+            && (!ip.to_canonical().is_loopback() || (self.names_us(&[]) && !is_forwarded))
     }
 
     fn bears_token(&self) -> Result<bool, Failure> {

@@ -53,7 +53,8 @@ fn with_no_token_the_page_is_an_admin_on_loopback_but_not_through_a_proxy() -> R
     let page = with(broker.http(), &[("Origin", "https://nsq.example")]);
     let name_kept = page.clone().header("Host", "nsq.example");
     let name_replaced = page.header("Sec-Fetch-Site", "same-origin");
-    for proxied in [name_kept, name_replaced] {
+    let program = broker.http().header("X-Forwarded-For", "192.0.2.1");
+    for proxied in [name_kept, name_replaced, program] {
         proxied.get("/cluster/overview")?.success()?;
         proxied.post(pause, b"")?.refused(403, "FORBIDDEN")?;
     }

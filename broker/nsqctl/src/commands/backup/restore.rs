@@ -92,6 +92,10 @@ async fn require_room(
             "the backup has {}, and {name} has not",
             count(json!(saved.partitions), "partition")
         )
+    } else if existing.max_backlog_messages.or(existing.max_backlog_bytes).is_some() {
+        let why =
+            format_args!("the backlog limit of {name} would refuse or drop restored messages");
+        return Err(Kind::Failed.because(why).hint("take the limit off until they are restored"));
     } else {
         return Ok(());
     };
@@ -126,7 +130,8 @@ async fn fill(
             let seek = call("/channel/setoffset").with("partition", partition);
             seek.body(format!("msgcount:{place}")).send().await?;
         }
-        if existing.is_none() {
+        let before = existing.iter().flat_map(|it| &it.channels).find(|it| it.name == channel.name);
+        if before.is_none() {
             channel.set_policy(api, topic).await?;
         }
         let switches = [
@@ -136,8 +141,7 @@ async fn fill(
             (channel.bytes_per_second)
                 .map(|rate| call("/channel/ratelimit").with("ratekilobytes", rate.div_ceil(1024))),
         ];
-        let mut before = existing.iter().flat_map(|it| &it.channels);
-        let paused = channel.paused || before.any(|it| it.name == channel.name && it.paused);
+        let paused = channel.paused || before.is_some_and(|it| it.paused);
         for call in
             switches.into_iter().chain([(!paused).then(|| call("/channel/unpause"))]).flatten()
         {
