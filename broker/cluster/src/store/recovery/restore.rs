@@ -43,7 +43,9 @@ impl Store {
         let (Some(sentry), Some(Loss::Behind(reason))) = (&self.sentry, self.loss()) else {
             let witnesses: Vec<_> = self.found().recovery.witnesses.keys().cloned().collect();
             let reason = witnesses.first().map(|other| {
-                format!("{other} has stopped with the files of another cluster; ask it instead")
+                format!("{other} has stopped with the files of another cluster. If etcd was emptied, ask it \
+                     instead. If this cluster is sound, give it an empty volume: a recovery would put \
+                     its old cluster in this one's place")
             });
             return Ok(RecoveryReport { reason, witnesses, ..RecoveryReport::default() });
         };
@@ -56,6 +58,12 @@ impl Store {
             if witness.cluster_uid == uid && broker != me {
                 copies.insert(broker.clone(), testimony::hear(backend, broker, witness).await?);
             }
+        }
+        // Every saved copy lists its own broker. With none, nobody would be reported missing, and
+        // the others would later take the empty result for the truth.
+        if copies.values().all(|copy| copy.brokers.is_empty()) {
+            let why = "no stopped broker has a readable copy of the metadata; start one that has";
+            return Err(StoreError::Unavailable(why.into()));
         }
         let mut plan = plan(&copies, &found);
         // A broker that joined an emptied etcd is running, and has nothing to tell.
