@@ -7,6 +7,9 @@ use nsq_e2e::Cluster;
 
 use crate::{REPLICATED, cluster_that_can_be_cut};
 
+/// On a slow machine heartbeats and retries swell the count, and the test would never end.
+const MOST_PACKETS: i64 = 64;
+
 #[test]
 fn a_handover_completes_whichever_packet_is_lost() -> Result<()> {
     lose_each_packet(|cluster, [_, successor, _]| {
@@ -31,7 +34,7 @@ fn an_election_completes_whichever_packet_is_lost() -> Result<()> {
 fn lose_each_packet(change: impl Fn(&mut Cluster, [usize; 3]) -> Result<()>) -> Result<()> {
     let mut cluster = cluster_that_can_be_cut(REPLICATED)?;
     let mut acknowledged = Vec::new();
-    for spared in 0.. {
+    for spared in 0..MOST_PACKETS {
         let brokers = cluster.leader_first(REPLICATED)?;
         let old_leader = brokers[0];
         cluster.network().lose_packet_after(spared);

@@ -86,6 +86,13 @@ fn main() -> Result<()> {
         sandbox.silence();
     }
     let panics = sandbox.panics();
+    if let (Err(_), Some(directory)) = (&outcome, &options.logs) {
+        // Only the files can tell whether messages that a stuck cluster owed are really gone.
+        let kept = directory.join(sandbox.path().file_name().context("the sandbox has a name")?);
+        if fs::rename(sandbox.path(), &kept).is_ok() {
+            println!("Their files are in {}.", kept.display());
+        }
+    }
     ensure!(panics.is_empty(), "a server panicked: {}", panics.join("\n"));
     outcome
 }

@@ -60,6 +60,9 @@ pub fn faults(sandbox: &Arc<Sandbox>, options: &Options) -> Result<()> {
     }
     let (totals, drained) = run.load.finish();
     println!("\n{} faults in {} s\n\n{}", run.faults, run.started.elapsed().as_secs(), run.pauses);
+    if let Err(error) = &drained {
+        println!("What is still unread counts as lost: {error:#}\n");
+    }
     report::judge(&totals).and(outcome).and(drained)
 }
 
