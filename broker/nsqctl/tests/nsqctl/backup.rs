@@ -22,7 +22,7 @@ fn contents(nsqctl: &Nsqctl, source: &str) -> Result<Vec<Value>> {
 #[test]
 fn a_topic_comes_back_on_another_cluster_with_its_messages_settings_and_places() -> Result<()> {
     let (_cluster, nsqctl) = three_brokers()?;
-    nsqctl.ok("topic create orders --retention 12h --max-backlog-messages 100000 --deduplication-window 1ms")?;
+    nsqctl.ok("topic create orders --retention 12h --max-backlog-messages 100000 --deduplication-window 1ms --yes")?;
     nsqctl.ok(
         "channel create orders audit --max-attempts 3 --dead-letter-topic dead --filter-tags *",
     )?;

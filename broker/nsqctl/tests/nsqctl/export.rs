@@ -19,7 +19,7 @@ fn a_topic_is_exported_with_all_that_a_resource_can_say() -> Result<()> {
     let (_cluster, nsqctl) = three_brokers()?;
     nsqctl.ok(
         "topic create orders --retention 45d90s --durability buffered --max-backlog-bytes 5000000000 \
-         --when-full drop-oldest",
+         --when-full drop-oldest --yes",
     )?;
     nsqctl.ok(
         "channel create orders on --max-attempts 5 --dead-letter-topic no --filter-header y=1_000",

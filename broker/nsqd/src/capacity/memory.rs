@@ -263,7 +263,8 @@ mod tests {
         let pool = Pool::new(3 * MIB as u64);
         let [mut hog, mut first, mut second] = [(); 3].map(|()| Claim::new(&pool));
         assert_eq!(first.room(), usize::MAX);
-        hog.hold(2 * MIB, ALLOWANCE);
+        // One byte more, which its own turn will cover, so the pool stays crowded.
+        hog.hold(2 * MIB + 1, ALLOWANCE);
         assert_eq!((hog.room(), first.room()), (0, ALLOWANCE));
 
         turn(&mut first, 5 * MIB).await.unwrap();
