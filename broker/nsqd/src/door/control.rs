@@ -115,6 +115,15 @@ impl Broker {
         try_join_all(partitions(&*self.topic(name)?, partition)?.map(one)).await.map(drop)
     }
 
+    pub(super) async fn record_progress(
+        &self,
+        name: &TopicName,
+        partition: Option<u32>,
+    ) -> Result<(), Refused> {
+        let one = |index| self.query::<()>(name, index, Question::Command(Command::RecordProgress));
+        try_join_all(partitions(&*self.topic(name)?, partition)?.map(one)).await.map(drop)
+    }
+
     pub async fn empty_channel(
         &self,
         name: &TopicName,

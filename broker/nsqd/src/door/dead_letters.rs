@@ -130,6 +130,8 @@ pub async fn redrive(
                     .await
                     .map_or(Ok(true), |it| it.map(|()| false))?)
         {
+            // Or a look at the topic just after this would still show what was sent back.
+            broker.record_progress(topic, None).await.ok();
             return Ok(outcome);
         }
         let (mut rest, mut parcels, mut sent) = (&frames[..], Vec::new(), Vec::new());

@@ -26,6 +26,8 @@ pub enum Command {
     /// The topic's record does these two for durable channels.
     PauseEphemeral(ChannelName, bool),
     DeleteEphemeral(ChannelName),
+    /// Changes nothing, so its answer only says that all progress so far is committed.
+    RecordProgress,
 }
 
 impl Channels {
@@ -40,6 +42,7 @@ impl Channels {
         let ledger = &journal.ledger;
         let next = ledger.next;
         match command {
+            Command::RecordProgress => {}
             Command::EmptyTopic => {
                 let (held_from, holds_backlog) = (ledger.held_from, ledger.channels.is_empty());
                 if let Some(from) = held_from.filter(|from| from.sequence < next.sequence) {
